@@ -71,7 +71,9 @@ class Redis(RespServer):
         written = self.call("INFO", "replication")["master_repl_offset"]
 
         def caught_up():
-            state = replica.call("INFO", "replication")
+            state = replica.call("INFO")
+            if state["aof_rewrite_in_progress"] or state["aof_rewrite_scheduled"]:
+                return False  # it refuses to stop until its first append-only file is written
             return state["master_link_status"] == "up" and state["slave_repl_offset"] >= written
 
         wait_for(lambda: replica.answers() and caught_up(), what="the replica to catch up")
