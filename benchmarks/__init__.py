@@ -1,0 +1,1 @@
+"""Benchmarks, on servers that they start themselves. See `python -m benchmarks --help`."""

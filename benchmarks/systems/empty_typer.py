@@ -1,0 +1,11 @@
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def nothing():
+    pass
+
+
+app()
