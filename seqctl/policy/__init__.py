@@ -1,0 +1,1 @@
+"""Decisions, as pure functions: nothing here touches a store, a clock or a terminal."""

@@ -1,0 +1,166 @@
+"""The options of queues, types, schedules and enqueue calls: one check each, wherever they are given."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from seqctl.errors import InvalidInputError, suggestion
+from seqctl.policy.backoff import MAX_DELAY_MS, Backoff
+from seqctl.policy.rate import Rate
+
+Options = dict[str, Any]
+Check = Callable[[Any], Any]  # returns the value to use, or raises ValueError saying what it must be
+
+MAX_CONCURRENCY = 10_000
+_INT32 = 2**31 - 1
+
+
+def _whole(low: int, high: int = _INT32) -> Check:
+    def check(value: Any) -> int:
+        if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+            raise ValueError(f"a whole number from {low:,} to {high:,}")
+        return int(value)
+
+    return check
+
+
+def _duration(low: int) -> Check:
+    def check(value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= MAX_DELAY_MS:
+            raise ValueError(f"a number of milliseconds from {low} up to ten years")
+        return value
+
+    return check
+
+
+def _name(longest: int) -> Check:
+    def check(value: Any) -> str:
+        if not isinstance(value, str) or not 0 < len(value) <= longest or not value.isprintable():
+            raise ValueError(f"printable text of 1 to {longest} characters")
+        return value
+
+    return check
+
+
+def _key(value: Any) -> str:
+    return str(_name(255)(str(value) if type(value) is int else value))
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("text that is not empty")
+    return value.strip()
+
+
+def _delays(value: Any) -> tuple[float, ...]:
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError("a list of milliseconds, such as [5000, 60000]")
+    return tuple(map(_duration(0), value))
+
+
+def _rate(value: Any) -> Rate:
+    try:
+        rate = Rate(**value) if isinstance(value, dict) else value
+        return Rate(_whole(1)(rate.max), _duration(1)(rate.per_ms))
+    except (TypeError, ValueError, AttributeError):
+        raise ValueError("a max and a per_ms above zero, such as Rate(max=10, per_ms=1000)") from None
+
+
+CHECKS: dict[str, Check] = {
+    **dict.fromkeys(("max_attempts", "max_reads"), _whole(1)),
+    **dict.fromkeys(("base_delay_ms", "max_delay_ms", "delay_ms", "spread_ms", "grace_ms"), _duration(0)),
+    **dict.fromkeys(("timeout_ms", "visibility_ms", "ttl_ms", "failed_ttl_ms", "every_ms"), _duration(1)),
+    **dict.fromkeys(("jitter", "requires_network", "idempotent", "sequence_sweeps"), _flag),
+    **dict.fromkeys(("order_key", "dedupe_key", "external_id"), _key),
+    **dict.fromkeys(("type", "job", "name"), _name(128)),
+    **dict.fromkeys(("exec", "http", "token_command", "probe", "cron", "tz", "sql", "key", "call"), _text),
+    **dict.fromkeys(("db_dsn", "redis_dsn", "backend", "app"), _text),
+    "concurrency": _whole(1, MAX_CONCURRENCY),
+    "db_pool": _whole(1, 100),
+    "delays_ms": _delays,
+    "lease_ms": _duration(100),
+    "limit": _whole(1, 100_000),
+    "max_failed": _whole(0),
+    "payload": lambda value: value,
+    "priority": _whole(-_INT32),
+    "queue": _name(32),
+    "rate": _rate,
+}
+
+_BACKOFF = ("base_delay_ms", "max_delay_ms", "jitter", "delays_ms", "spread_ms")
+_EXTERNAL = ("exec", "http", "token_command", "idempotent")
+OVERRIDES = ("max_attempts", "timeout_ms", *_BACKOFF)  # what one job may set for itself
+PLACEMENT = ("queue", "priority", "delay_ms", "ttl_ms", "order_key", "dedupe_key", "requires_network")
+ENQUEUE = frozenset((*PLACEMENT, *OVERRIDES))
+JOB = ("queue", "concurrency", "rate", *OVERRIDES)
+CONSUMER = ("visibility_ms", "max_reads", "timeout_ms", "concurrency", *_BACKOFF)
+TYPE_TABLE = (*JOB, *_EXTERNAL)
+QUEUE_TABLE = (*CONSUMER, *_EXTERNAL, "max_attempts", "max_failed", "failed_ttl_ms")
+SCHEDULE = ("every_ms", "cron", "tz", "timeout_ms")
+SCHEDULE_TABLE = (*SCHEDULE, "call", "job", "payload", "queue", "sql", "key", "limit")
+
+
+def check(name: str, value: Any, where: str = "") -> Any:
+    try:
+        return CHECKS[name](value)
+    except ValueError as error:
+        shown = f"{len(value):,} characters" if isinstance(value, str) and len(value) > 32 else value
+        shown = "that" if name.endswith("_dsn") or name == "http" else str(shown)[:40] or "empty"
+        raise InvalidInputError(f"{name}{where} must be {error}, not {shown}.") from None
+
+
+def check_all(given: Mapping[str, Any], allowed: Collection[str], where: str = "") -> Options:
+    """The options that were set, checked. `None` means "not set"."""
+    options = {}
+    for name, value in given.items():
+        if name not in allowed:
+            advice = suggestion(name, allowed) or f" Known: {', '.join(sorted(allowed))}."
+            raise InvalidInputError(f"Unknown option {name[:40]!r}{where}.{advice}")
+        if value is not None:
+            options[name] = check(name, value, where)
+    return options
+
+
+_STEP = {
+    "visibility_ms": 120_000,
+    "base_delay_ms": 60_000,
+    "max_delay_ms": 1_800_000,
+    "jitter": False,
+    "spread_ms": 14_999,
+}
+BUILT_IN_QUEUES: dict[str, Options] = {
+    "seq_email": _STEP,
+    "seq_signals": {
+        "visibility_ms": 60_000,
+        "max_reads": 10,
+        "jitter": False,
+        "delays_ms": tuple(60_000 * reads for reads in range(1, 11)),
+    },
+    "seq_sms": _STEP,
+    "seq_webhooks": {
+        "max_reads": 9,
+        "jitter": False,
+        "delays_ms": (5000, 300_000, 1_800_000, 7_200_000, 18_000_000, 36_000_000),
+    },
+}
+
+
+def consumer_options(queue: str, given: Options) -> Options:
+    """A message queue's options: those given, over its built-in policy, over the defaults."""
+    options = {"visibility_ms": 30_000, "max_reads": 5, "timeout_ms": 900_000}
+    options |= BUILT_IN_QUEUES.get(queue, {})
+    if given.keys() & {"base_delay_ms", "max_delay_ms", "delays_ms"}:
+        # Delays of one's own replace the built-in table and its spread, which would hide them.
+        options.pop("delays_ms", None)
+        options.pop("spread_ms", None)
+    options |= given
+    return options | {"max_attempts": options["max_reads"]}
+
+
+def backoff_of(options: Mapping[str, Any], base: Backoff = Backoff()) -> Backoff:  # noqa: B008
+    return base._replace(**{name: options[name] for name in Backoff._fields if name in options})

@@ -1,0 +1,78 @@
+"""How an attempt ended, and what follows from that."""
+
+import random
+import traceback
+from typing import Literal, NamedTuple
+
+from seqctl.errors import NonRetryableError, RetryAfterError
+from seqctl.policy.backoff import Backoff, clamp_delay
+from seqctl.policy.text import MAX_TRACEBACK_CHARS, storable
+
+Kind = Literal[
+    "completed",  # deleted
+    "stale",  # deleted: the message's row was finished or missing
+    "retry",  # waits, one attempt used
+    "failed",  # gave up: a failed job or a dead letter
+    "detached",  # handed to an outside system
+    "released",  # handed back, no attempt used
+    "busy",  # the same, because someone else has the message's row locked
+    "offline",  # the same, because the network went away
+]
+
+
+class Outcome(NamedTuple):
+    """Plain values for a store to write. A handler may also return one, to choose its outcome."""
+
+    kind: Kind
+    delay_ms: float = 0
+    error: str | None = None
+    traceback: str | None = None
+    exception: BaseException | None = None  # for hooks and listeners
+    external_id: str | None = None
+
+
+COMPLETED = Outcome("completed")
+STALE = Outcome("stale")
+RELEASED = Outcome("released")
+
+
+class PlainError(Exception):
+    """A failure whose message says it all, so no class name or traceback is stored."""
+
+
+class AttemptTimeoutError(TimeoutError, PlainError):
+    """The attempt ran past its timeout."""
+
+
+def describe(error: BaseException) -> str:
+    """The text stored for an error."""
+    try:
+        message = str(error)
+    except BaseException:
+        message = "(its __str__ raised)"
+    if not message or not isinstance(error, NonRetryableError | RetryAfterError | PlainError):
+        message = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return storable(message)
+
+
+def _traceback(error: BaseException) -> str | None:
+    if error.__traceback__ is None or isinstance(error, PlainError):
+        return None
+    try:
+        lines = traceback.format_exception(type(error), error, error.__traceback__.tb_next, limit=-40)
+    except BaseException:  # an exception's own attributes can raise anything
+        return None
+    return storable("".join(lines), MAX_TRACEBACK_CHARS)
+
+
+def after_failure(error: BaseException, attempt: int, backoff: Backoff, *, offline: bool = False) -> Outcome:
+    """What follows when attempt number `attempt` raises `error`."""
+    final = isinstance(error, NonRetryableError)
+    failure = Outcome("failed", 0, describe(error), _traceback(error), error)
+    if offline and not final:
+        return failure._replace(kind="offline")
+    if final or attempt >= backoff.max_attempts:
+        return failure
+    chosen = getattr(error, "delay_ms", None) if isinstance(error, RetryAfterError) else None
+    delay_ms = chosen if isinstance(chosen, int | float) else backoff.delay(attempt, random.random())
+    return failure._replace(kind="retry", delay_ms=clamp_delay(delay_ms))

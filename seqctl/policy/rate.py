@@ -1,0 +1,49 @@
+"""A rolling rate limit, kept as a short log of recent starts."""
+
+from typing import NamedTuple
+
+Starts = list[tuple[int, int]]  # (time in microseconds, how many started then), oldest first
+
+MAX_ENTRIES = 100
+
+
+class Rate(NamedTuple):
+    """At most `max` starts in any `per_ms` milliseconds, across all workers."""
+
+    max: int
+    per_ms: float
+
+
+def recent(starts: Starts, rate: Rate, now: int) -> Starts:
+    """The starts that still count."""
+    horizon = now - rate.per_ms * 1000
+    return [entry for entry in starts if entry[0] > horizon]
+
+
+def room(starts: Starts, rate: Rate, now: int) -> int:
+    return max(0, rate.max - sum(count for _, count in recent(starts, rate, now)))
+
+
+def reopens_at(starts: Starts, rate: Rate, now: int) -> int:
+    """When the next start is allowed."""
+    counted = 0
+    for at, count in reversed(recent(starts, rate, now)):
+        counted += count
+        if counted >= rate.max:
+            return at + int(rate.per_ms * 1000)
+    return now
+
+
+def record(starts: Starts, rate: Rate, now: int, count: int) -> Starts:
+    """The log after `count` more starts.
+
+    A long log merges its closest neighbours under the later time, which errs on the side of waiting.
+    """
+    log = [*recent(starts, rate, now), (now, count)]
+    if len(log) > MAX_ENTRIES:
+        width = rate.per_ms * 1000 / (MAX_ENTRIES // 2)
+        merged: dict[float, tuple[int, int]] = {}
+        for at, started in log:
+            merged[at // width] = (at, merged.get(at // width, (0, 0))[1] + started)
+        log = list(merged.values())
+    return log

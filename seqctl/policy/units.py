@@ -1,0 +1,90 @@
+"""Durations, rates and times, as people type and read them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from seqctl.errors import InvalidInputError
+from seqctl.policy.backoff import MAX_DELAY_MS
+
+_UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+_NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
+_PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d|w)(?:(?<=m)in)? ?")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+LAST_TIME_US = 253_402_214_400_000_000  # the last day of year 9999
+
+
+def _is_duration(text: str) -> bool:
+    return bool(text) and not _PART.sub("", text)
+
+
+def parse_duration(text: str, *, bare_ms: bool = False) -> float:
+    """Milliseconds for `500ms`, `90s`, `1h30m` or `7d`."""
+    clean = text.strip().lower()
+    if re.fullmatch(_NUMBER, clean):
+        if not bare_ms:
+            raise InvalidInputError(f"The duration {clean!r} needs a unit: write {clean}s or {clean}ms.")
+        clean += "ms"
+    if not _is_duration(clean):
+        raise InvalidInputError(f"{text[:40]!r} is not a duration. Write one like 500ms, 90s, 1h30m or 7d.")
+    total = round(sum(float(number) * _UNITS_MS[unit] for number, unit in _PART.findall(clean)), 3)
+    if total > MAX_DELAY_MS:
+        raise InvalidInputError(f"The duration {text[:40]!r} is over the limit of ten years.")
+    return int(total) if total == int(total) else total
+
+
+def parse_rate(text: str) -> float:
+    """Milliseconds between items, for a rate such as `20/s` or `100/5m`."""
+    count, _, period = text.strip().lower().partition("/")
+    count, period = count.strip(), period.strip()
+    period = period if period[:1].isdigit() else f"1{period}"
+    if not re.fullmatch(_NUMBER, count) or not float(count) or not _is_duration(period):
+        raise InvalidInputError(f"{text[:40]!r} is not a rate. Write one like 20/s, 500/m or 100/5m.")
+    return parse_duration(period) / float(count)
+
+
+def parse_time(text: str) -> int:
+    """Microseconds since the epoch for an ISO 8601 time. One without a zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
+    except ValueError:
+        raise InvalidInputError(
+            f"{text[:40]!r} is not a time. Write it year first, like 2027-01-03T04:00:00Z."
+        ) from None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def parse_moment(text: str, now: int) -> int:
+    """A time, or a duration that counts back from `now`."""
+    clean = text.strip().lower()
+    if _is_duration(clean) or (re.fullmatch(_NUMBER, clean) and len(clean) != len("20270103")):
+        return now - int(parse_duration(text) * 1000)
+    return parse_time(text)
+
+
+def to_datetime(at: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=max(0, min(at, LAST_TIME_US)))
+
+
+def format_time(at: int) -> str:
+    """ISO 8601 in UTC, to the millisecond."""
+    return to_datetime(at).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def format_duration(ms: float) -> str:
+    """`500 ms`, `1.5 s`, `2 min 3 s`, `5 h 0 min` or `3 d 4 h`."""
+    if ms < 999.5:
+        return f"{int(ms + 0.5)} ms"
+    if ms < 59_950:
+        return f"{int(ms / 100 + 0.5) / 10:g} s"
+    if (seconds := int(ms / 1000 + 0.5)) < 3600:
+        return f"{seconds // 60} min {seconds % 60} s"
+    if (minutes := int(ms / 60_000 + 0.5)) < 2880:
+        return f"{minutes // 60} h {minutes % 60} min"
+    hours = int(ms / 3_600_000 + 0.5)
+    return f"{hours // 24} d {hours % 24} h"
+
+
+def format_age(ms: float) -> str:
+    """One number and one unit, for a narrow column: `0s`, `45s`, `12m`, `5h` or `3d`."""
+    unit = next((unit for unit in "dhm" if ms >= 2 * _UNITS_MS[unit]), "s")
+    return f"{int(max(0, ms) // _UNITS_MS[unit])}{unit}"

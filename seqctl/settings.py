@@ -1,0 +1,123 @@
+"""Flags, the environment and seqctl.toml, as one frozen Settings."""
+
+import os
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from seqctl.errors import InvalidInputError, suggestion
+from seqctl.policy import options
+from seqctl.policy.options import Options
+from seqctl.policy.text import keep_secret
+
+FILE_NAME = "seqctl.toml"
+BACKENDS = ("postgres", "redis", "sqlite", "memory")
+VARIABLES = {
+    "db_dsn": "SEQ_DB_DSN",
+    "backend": "SEQ_QUEUE",
+    "redis_dsn": "SEQ_REDIS_DSN",
+    "app": "SEQ_APP",
+    "concurrency": "SEQ_CONCURRENCY",
+    "db_pool": "SEQ_DB_POOL",
+}
+_TABLES = {"queues": options.QUEUE_TABLE, "types": options.TYPE_TABLE, "schedules": options.SCHEDULE_TABLE}
+_MAX_FILE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    db_dsn: str | None = field(default=None, repr=False)
+    backend: str | None = None
+    redis_dsn: str | None = field(default=None, repr=False)
+    app: str | None = None
+    concurrency: int | None = None
+    db_pool: int = 10  # connections for row checks
+    sequence_sweeps: bool = False
+    queues: Mapping[str, Options] = field(default_factory=dict, repr=False)
+    types: Mapping[str, Options] = field(default_factory=dict, repr=False)
+    schedules: Mapping[str, Options] = field(default_factory=dict)
+    network: Options = field(default_factory=dict, repr=False)
+    admin_key: str | None = field(default=None, repr=False)
+    admin_token: str | None = field(default=None, repr=False)
+    path: Path | None = None  # the seqctl.toml that was read
+    overridden: frozenset[str] = frozenset()  # the names that a flag or variable set
+
+    def concurrency_of(self, queue: str, default: int, declared: int | None = None) -> int:
+        """A consumer's own number beats the general one, which may have been raised for other queues."""
+        table = None if "concurrency" in self.overridden else self.queues.get(queue, {}).get("concurrency")
+        return table or declared or self.concurrency or default
+
+
+def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
+    """Each setting from its flag, else its variable, else seqctl.toml."""
+    named = config or os.environ.get("SEQ_CONFIG")
+    path = Path(named or FILE_NAME).absolute()
+    found = bool(named) or path.exists()
+    values = _read(path) if found else {}
+    given = {}
+    for name, variable in VARIABLES.items():
+        if flags.get(name) is not None:
+            given[name] = options.check(name, flags[name])
+        elif text := os.environ.get(variable, "").strip():
+            number = name in ("concurrency", "db_pool") and text.isdecimal() and len(text) < 10
+            given[name] = options.check(name, int(text) if number else text, f" ({variable})")
+    values |= given
+    if "backend" in values:
+        values["backend"] = _backend(values["backend"])
+    for name in ("admin_key", "admin_token"):
+        values[name] = os.environ.get(f"SEQ_{name.upper()}", "").strip() or None
+        keep_secret(values[name])
+    return Settings(**values, path=path if found else None, overridden=frozenset(given))
+
+
+def _backend(name: str) -> str:
+    if name.lower() not in BACKENDS:
+        shown = "a DSN" if ":" in name or "=" in name else repr(name[:40])
+        raise InvalidInputError(
+            f"The backend (SEQ_QUEUE) is one of {', '.join(BACKENDS)}, not {shown}."
+            + suggestion(name, BACKENDS)
+        )
+    return name.lower()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise InvalidInputError(f"{path} is over the limit of 1 MiB. Is it the right file?")
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InvalidInputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidInputError(f"{path} is not valid TOML: {error}.") from None
+    sections = {name: document.pop(name) for name in (*_TABLES, "network") if name in document}
+    known = (*VARIABLES, "sequence_sweeps", *_TABLES, "network")
+    values = options.check_all(document, known, f" in {path.name}")
+    if "network" in sections:
+        values["network"] = _table(sections.pop("network"), ("probe", "every_ms"), "network", path)
+    for section, tables in sections.items():
+        if not isinstance(tables, dict):
+            raise InvalidInputError(f"Write {section} in {path.name} as tables: [{section}.NAME].")
+        for name in tables:
+            options.check("queue" if section == "queues" else "name", name, f" in [{section}]")
+        values[section] = {
+            name: _table(table, _TABLES[section], f"{section}.{name}", path) for name, table in tables.items()
+        }
+    # A SQLite path is relative to the file that names it, so --config finds the same store from anywhere.
+    scheme, _, file = values.get("db_dsn", "").partition(":///")
+    if scheme.lower() == "sqlite" and file and not file.startswith((":", "~")):
+        values["db_dsn"] = f"sqlite:///{path.parent / file}"
+    return values
+
+
+def _table(table: Any, allowed: Collection[str], title: str, path: Path) -> Options:
+    if not isinstance(table, dict):
+        raise InvalidInputError(f"{title} in {path.name} must be a table: write [{title}].")
+    for key, value in table.items():
+        if isinstance(value, dict) and key not in allowed and "." in title:
+            section, _, name = title.partition(".")
+            raise InvalidInputError(f'A name with a dot needs quotes: write [{section}."{name}.{key}"].')
+    return options.check_all(table, allowed, f" in [{title}] of {path.name}")
