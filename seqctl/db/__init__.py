@@ -1,0 +1,1 @@
+"""Connecting to Postgres and SQLite, and running named statements on either."""

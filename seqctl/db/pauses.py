@@ -1,0 +1,29 @@
+"""Paused queues, in a SQL database."""
+
+from typing import NamedTuple
+
+from seqctl.db.database import Database
+
+
+class Pause(NamedTuple):
+    reason: str | None
+    until: int | None
+
+
+class Pauses:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._queries = db.queries("db")
+
+    def pause(self, queue: str, for_ms: float | None, reason: str | None) -> None:
+        """Returns once every claim that began before it has ended."""
+        length = None if for_ms is None else int(for_ms * 1000)
+        self._db.run(
+            self._queries("stop_claims"), self._queries("pause", queue=queue, length=length, reason=reason)
+        )
+
+    def resume(self, queue: str) -> bool:
+        return any(row[0] for row in self._db.rows(self._queries("resume", queue=queue)))
+
+    def all(self) -> dict[str, Pause]:
+        return {queue: Pause(*rest) for queue, *rest in self._db.rows(self._queries("pauses"))}

@@ -1,0 +1,176 @@
+"""Postgres: a small pool of pipelines."""
+
+import os
+import queue
+import select
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self
+
+from seqctl.db.database import Database, Transaction, Wakeups
+from seqctl.db.dsn import postgres_label, postgres_params
+from seqctl.db.pipeline import Bound, Pipeline
+from seqctl.db.queries import Query, Rows, Statement
+
+_PATIENCE_S = 10
+_REPORT_PATIENCE_S = 120
+_MAX_PATIENCE_S = 600
+_POOLED_POLL_S = 0.05
+
+_instances: "weakref.WeakSet[Postgres]" = weakref.WeakSet()
+
+
+class Postgres(Database):
+    """psycopg-pool is not used here: it hides why a connection failed, and its threads do not survive fork."""
+
+    dialect = "postgres"
+
+    def __init__(self, dsn: str, connections: int = 4) -> None:
+        self._dsn = dsn
+        self.params = postgres_params(dsn)
+        self.label = postgres_label(self.params)
+        self._size = connections
+        self._listen: Query | None = None
+        self._hints: set[str] = set()
+        self._patience: dict[Query, float] = {}
+        self._forget_connections()
+        _instances.add(self)
+
+    def _forget_connections(self) -> None:
+        """After fork they are the parent's. psycopg does not close a connection from another process."""
+        self._idle: list[Pipeline] = []
+        self._permits: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(self._size):
+            self._permits.put(None)
+
+    def _take(self) -> Pipeline:
+        self._permits.get()
+        try:
+            while True:
+                try:
+                    pipeline = self._idle.pop()
+                except IndexError:
+                    return self._connect()
+                if pipeline.alive():
+                    return pipeline
+                pipeline.close()
+        except BaseException:
+            self._permits.put(None)
+            raise
+
+    def _connect(self) -> Pipeline:
+        pipeline = Pipeline(self.params, self.label)
+        if self._listen and not pipeline.pooled:
+            pipeline.run([(self._listen, [])], _PATIENCE_S)
+            pipeline.listening = True
+            self._hints.add("")
+        return pipeline
+
+    def _give_back(self, pipeline: Pipeline, *, usable: bool) -> None:
+        if usable:
+            self._idle.append(pipeline)
+        else:
+            pipeline.close()
+        self._permits.put(None)
+
+    def _send(
+        self, pipeline: Pipeline, statements: Sequence[Statement], *, begin: bool = True, commit: bool = True
+    ) -> list[Rows]:
+        bound: list[Bound] = [
+            (
+                query,
+                [None if value is None else str(value).encode() for value in self.bind(query, p).values()],
+            )
+            for query, p in statements
+            if query.sql
+        ]
+        # Silence means a dead connection, unless this query was slow last time too.
+        last = bound[-1][0]
+        patience = self._patience.pop(last, 0) or (_REPORT_PATIENCE_S if last.report else _PATIENCE_S)
+        began = time.monotonic()
+        try:
+            results = iter(pipeline.run(bound, patience, begin=begin, commit=commit))
+            return [next(results) if query.sql else [] for query, _ in statements]
+        finally:
+            if (allowance := 4 * (time.monotonic() - began)) > _PATIENCE_S and not last.report:
+                self._patience[last] = min(allowance, _MAX_PATIENCE_S)
+
+    def _run(self, statements: Sequence[Statement]) -> list[Rows]:
+        if not statements:
+            return []
+        pipeline, usable = self._take(), False
+        try:
+            results = self._send(pipeline, statements)
+            usable = True
+            return results
+        finally:
+            self._give_back(pipeline, usable=usable)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        pipeline, in_progress = self._take(), False
+
+        def run(*statements: Statement, commit: bool = False) -> list[Rows]:
+            nonlocal in_progress
+            begin, in_progress = not in_progress, True
+            results = self._send(
+                pipeline, statements or [self.queries("db")("now")], begin=begin, commit=commit
+            )
+            in_progress = not commit
+            return results
+
+        try:
+            yield run
+        finally:
+            self._give_back(pipeline, usable=not in_progress)
+
+    def separate(self, connections: int = 1) -> Self:
+        other = type(self)(self._dsn, connections)
+        other.clock = self.clock
+        return other
+
+    def listen(self, channel: str) -> Wakeups:
+        # It listens on the connection that also polls, so a half-open one is found and replaced.
+        self._listen = Query(f"listen {channel}", "postgres")
+        self.close()
+        return self
+
+    def wait(self, bell: int, timeout_s: float) -> None:
+        events = select.poll()
+        events.register(bell, select.POLLIN)
+        if self._idle and self._idle[0].listening:
+            self._hints |= self._idle[0].notifications()
+            events.register(self._idle[0].fileno(), select.POLLIN)
+        elif timeout_s > _POOLED_POLL_S:  # a pooler delivers no notifications
+            if not events.poll(_POOLED_POLL_S * 1000):
+                self._hints.add("")
+            return
+        if not self._hints:
+            events.poll(timeout_s * 1000)
+
+    def take(self) -> set[str]:
+        hints, self._hints = self._hints, set()
+        if self._idle:
+            if self._idle[0].alive():
+                return hints | self._idle[0].notifications()
+            self.close()
+            hints.add("")
+        return hints
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_idle"):
+            self.close()
+
+
+def _after_fork() -> None:
+    for database in _instances:
+        database._forget_connections()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,61 @@
+"""Which of our tables a database has, and creating or upgrading them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from seqctl.db.database import Database
+from seqctl.db.queries import Dialect, Query, Rows
+from seqctl.errors import InvalidInputError
+
+_FOLDER = Path(__file__).parent / "migrations"
+_MIGRATIONS = sorted(_FOLDER.glob("[0-9]*.sql"))
+VERSION = len(_MIGRATIONS)
+
+
+class Layout(NamedTuple):
+    version: int  # of schema seqctl; 0 when it is absent
+    messages: bool  # seq.queue_messages and seq.queue_dead
+    job_locks: bool  # open-sequence's scheduler
+
+
+def _layout(db: Database, tables: Rows, version: Rows) -> Layout:
+    layout = Layout(version[0][0] if version else 0, bool(tables[0][1]), bool(tables[0][2]))
+    if layout.version > VERSION:
+        raise InvalidInputError(
+            f"{db.label} has schema version {layout.version}, and this seqctl knows only {VERSION}. "
+            "Upgrade seqctl."
+        )
+    return layout
+
+
+def inspect(db: Database) -> Layout:
+    """Reads only."""
+    queries = db.queries("db")
+    tables = db.rows(queries("tables"))
+    return _layout(db, tables, db.rows(queries("version")) if tables[0][0] else [])
+
+
+def statements(dialect: Dialect, layout: Layout, *, messages: bool) -> list[Query]:
+    """What brings a database with this layout up to date. Tables that exist in schema seq are never altered."""
+    texts = [path.read_text() for path in _MIGRATIONS[layout.version :]]
+    if texts:
+        texts.append(f"update seqctl.schema_version set version = {VERSION};\n")
+    if dialect == "postgres" and not layout.version:
+        texts.insert(0, "create schema if not exists seqctl;\n")
+    if messages and not layout.messages:
+        texts.append((_FOLDER / f"messages.{dialect}.sql").read_text())
+    queries = [Query(part, dialect, report=True) for text in texts for part in text.split(";\n")]
+    return [query for query in queries if query.sql]
+
+
+def migrate(db: Database, *, messages: bool) -> bool:
+    """Create or upgrade the tables. Returns whether anything changed; an up-to-date schema runs no DDL."""
+    if not statements(db.dialect, inspect(db), messages=messages):
+        return False
+    queries = db.queries("db")
+    with db.transaction() as run:
+        tables = run(queries("lock_schema"), queries("tables"))[1]
+        layout = _layout(db, tables, run(queries("version"))[0] if tables[0][0] else [])
+        pending = statements(db.dialect, layout, messages=messages)
+        run(*((query, {}) for query in pending), commit=True)
+    return bool(pending)

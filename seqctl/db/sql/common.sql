@@ -1,0 +1,23 @@
+-- name: now
+select {now};
+
+-- name: version
+select version from seqctl.schema_version;
+
+-- name: pause
+insert into seqctl.pauses (queue, reason, until) values (:queue, :reason, {now} + cast(:length as bigint))
+on conflict (queue) do update set reason = excluded.reason, until = excluded.until;
+
+-- name: resume
+delete from seqctl.pauses where queue = :queue
+returning until is null or until > {now}, {notify 'seqctl_jobs', ''}, {notify 'seqctl_messages', ''};
+
+-- name: pauses
+select queue, reason, until from seqctl.pauses where until is null or until > {now};
+
+-- name: imported
+-- Remembers what was imported, so that importing a file twice doubles nothing.
+insert into seqctl.imports (fingerprint, imported_at)
+select fingerprint, {now} from {rows :fingerprints fingerprint bigint} r where true
+on conflict do nothing
+returning fingerprint;

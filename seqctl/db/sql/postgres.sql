@@ -1,0 +1,27 @@
+-- name: tables
+-- From the catalog's rows: to_regclass() would answer from a cache that predates the lock we waited for.
+select count(*) filter (where nspname = 'seqctl' and relname = 'schema_version'),
+       count(*) filter (where nspname = 'seq' and relname = 'queue_messages'),
+       count(*) filter (where nspname = 'seq' and relname = 'job_locks')
+from pg_class c join pg_namespace n on n.oid = c.relnamespace
+where relname in ('schema_version', 'queue_messages', 'job_locks');
+
+-- name: lock_schema
+-- CREATE ... IF NOT EXISTS is not safe against a second one at the same time.
+select pg_advisory_xact_lock(1936028003, -1);
+
+-- name: allow_claims
+-- Precedes every claim, in a statement of its own, so that the claim's snapshot sees any pause it waited for.
+select pg_advisory_xact_lock_shared(1936028003, -2);
+
+-- name: stop_claims
+select pg_advisory_xact_lock(1936028003, -2);
+
+-- name: oldest_transaction report
+-- Whoever holds back vacuum. Other roles' start times show only to members of pg_read_all_stats.
+select pid, cast(date_part('epoch', now() - xact_start) * 1000 as bigint),
+       greatest(age(backend_xmin), age(backend_xid)), application_name
+from pg_stat_activity
+where datname = current_database() and pid <> pg_backend_pid() and backend_type is distinct from 'autovacuum worker'
+  and (backend_xmin is not null or backend_xid is not null)
+order by 3 desc, 2 desc nulls last limit 1;
