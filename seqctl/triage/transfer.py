@@ -1,0 +1,127 @@
+"""Export and import."""
+
+import os
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from seqctl.errors import InvalidInputError, SeqctlError
+from seqctl.policy import options, payloads
+from seqctl.policy.text import MAX_ERROR_CHARS, redact, storable
+from seqctl.policy.units import parse_time
+from seqctl.triage.shelf import NumberSet, Record, Scope, Shelf, digest, number_of
+
+_encode = msgspec.json.Encoder().encode
+_MAX_EDIT_BYTES = 16 << 20
+
+
+def export(records: Iterable[Record], file: IO[bytes]) -> "array[int]":
+    """Write JSON Lines. Returns the numbers of the records written."""
+    written = array("q")
+    for record in records:
+        file.write(_encode(record.as_json()) + b"\n")
+        written.append(record.number)
+    file.flush()
+    return written
+
+
+def export_to(records: Iterable[Record], path: Path) -> "array[int]":
+    """Write a new private file, and return only when it is safely on disk."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise InvalidInputError(
+            f"{path} exists, and an export overwrites nothing. Choose a new name."
+        ) from None
+    except OSError as error:
+        raise InvalidInputError(f"Cannot create {path}: {error.strerror}.") from None
+    try:
+        with open(descriptor, "wb") as file:
+            written = export(records, file)
+            os.fsync(file)
+        folder = os.open(path.absolute().parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except BaseException as error:
+        path.unlink()  # half an export must not pass for a whole one
+        if isinstance(error, OSError):
+            raise SeqctlError(f"Cannot write {path}: {error.strerror}. The store is unchanged.") from None
+        raise
+    return written
+
+
+def shown_error(error: str | None) -> str | None:
+    """An error as it leaves the store. Other programs write reasons too, and may put secrets in them."""
+    return error and redact(error)
+
+
+def common_fields(
+    document: Any, error_key: str, time_key: str, *, allow_nul: bool
+) -> tuple[int, str, str, bytes, str | None, int, int | None]:
+    """The fields of `Record`, from one line of an export."""
+    if not isinstance(document, dict):
+        raise InvalidInputError("Expected one object on each line, as export writes them (jq -c '.[]').")
+    for key in ("id", "queue", "payload", "created_at"):
+        if key not in document:
+            raise InvalidInputError(f"The key {key!r} is missing. Import reads what export writes.")
+    id, error, gave_up_at = str(document["id"]), document.get(error_key), document.get(time_key)
+    return (
+        number_of(id),
+        id,
+        options.check("queue", document["queue"]),
+        payloads.encode(document["payload"], allow_nul=allow_nul),
+        None if error is None else storable(str(error), 4 * MAX_ERROR_CHARS),
+        parse_time(str(document["created_at"])),
+        None if gave_up_at is None else parse_time(str(gave_up_at)),
+    )
+
+
+def count_field(document: Mapping[str, Any], key: str) -> int:
+    value = document.get(key) or 0
+    if type(value) is not int or not 0 <= value < 2**31:
+        raise InvalidInputError(f"{key} must be a whole number, zero or more.")
+    return value
+
+
+def _content(record: Record) -> int:
+    return digest(f"{record.fingerprint} {_encode(payloads.readable(record.raw))!r}")
+
+
+def import_records(
+    shelf: Shelf, batches: Iterator[list[Record]], tally: Counter[str], advance: Callable[[int], None]
+) -> None:
+    """Add the records that are new, and give those still in the store their edited payloads.
+
+    `tally` counts `added`, `updated` and `skipped` as it goes, so it is right after an interruption too.
+    """
+    present, contents = NumberSet(), NumberSet()
+    for record in chain.from_iterable(shelf.scan(Scope())):
+        present.add(record.fingerprint)
+        contents.add(_content(record))
+    edits: dict[int, bytes] = {}
+
+    def apply_edits() -> None:
+        updated = shelf.edit(edits) if edits else 0
+        tally.update(updated=updated, skipped=len(edits) - updated)
+        edits.clear()
+
+    for batch in batches:
+        new, waiting = [], len(edits)
+        for record in batch:
+            if record.fingerprint not in present:
+                new.append(record)
+            elif _content(record) not in contents:
+                edits[record.number] = record.raw
+        added = shelf.restore(new, once=True) if new else 0
+        tally.update(added=added, skipped=len(batch) - added - (len(edits) - waiting))
+        if len(edits) > waiting and sum(map(len, edits.values())) + 100 * len(edits) > _MAX_EDIT_BYTES:
+            apply_edits()
+        advance(len(batch))
+    apply_edits()
