@@ -1,0 +1,1 @@
+"""Messages: hints that point at rows which something else owns."""

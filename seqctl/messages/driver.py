@@ -1,0 +1,206 @@
+"""The six operations on messages, and the few primitives that each backend builds them from.
+
+The storage formats have no room for a lease, so a message's visible-at time carries what a worker needs:
+
+- Its last digits, with the read count, are the token of a read. Renewal keeps those digits.
+- It is odd after a read and even after a release, which tells a lost read from a failed one.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from seqctl.db.database import Wakeups
+from seqctl.db.pauses import Pause
+from seqctl.errors import InvalidInputError
+from seqctl.messages.dead import DeadLetters
+from seqctl.messages.message import Message
+from seqctl.policy import options, payloads
+from seqctl.policy.text import storable
+
+ANY_TOKEN = -1
+
+
+class QueueStats(NamedTuple):
+    queue: str
+    depth: int  # visible, delayed and in flight
+    oldest_ms: int | None  # how long the oldest visible message has been visible
+
+
+class Counts(NamedTuple):
+    depth: int = 0
+    ready: int = 0
+    oldest_ms: int | None = None
+    dead: int = 0
+
+
+class Stored(NamedTuple):
+    id: str
+    queue: str
+    raw: bytes
+    read_count: int
+    due_in_us: int  # negative once it is visible
+    created_at: int
+
+
+class Read(NamedTuple):
+    queue: str
+    count: int  # type: ignore[assignment]
+    visibility_us: int
+    after: int = 0  # a hint: nothing became visible before this time
+
+
+class Release(NamedTuple):
+    token: int
+    delay_us: int
+    give_back: bool = False  # the read does not count; with no delay the message also keeps its place
+    was_lost: bool = False
+
+
+class Changes(NamedTuple):
+    """Outcomes to write, by message id. Each applies only if its token is still the message's."""
+
+    delete: Mapping[str, int] = {}
+    release: Mapping[str, Release] = {}
+    archive: Mapping[str, tuple[int, str]] = {}
+
+
+def _micros(name: str, ms: float) -> int:
+    number = isinstance(ms, int | float) and ms < 0
+    return (
+        int(options.check("delay_ms", 0 if number else ms, "" if name == "delay_ms" else f" ({name})")) * 1000
+    )
+
+
+def _ids(ids: Iterable[str | int]) -> Iterator[str]:
+    if isinstance(ids, str):
+        raise InvalidInputError("Expected a list of ids, not one id.")
+    return (str(id).strip() for id in ids)
+
+
+class Driver(ABC):
+    """A backend. An id that it does not have is no error: the call returns False, or leaves it out."""
+
+    label: str
+    dead: DeadLetters
+
+    def send(self, queue: str, payload: Any, *, delay_ms: float = 0, conn: Any = None) -> str:
+        raws = [payloads.encode(payload, allow_nul=False)]
+        return self.insert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)[0]
+
+    def send_many(
+        self, queue: str, many: Iterable[Any], *, delay_ms: float = 0, conn: Any = None
+    ) -> list[str]:
+        raws = payloads.encode_all(many, allow_nul=False)
+        return self.insert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)
+
+    async def asend_many(
+        self, queue: str, many: Iterable[Any], *, delay_ms: float = 0, conn: Any = None
+    ) -> list[str]:
+        raws = payloads.encode_all(many, allow_nul=False)
+        return await self.ainsert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)
+
+    def read(self, queue: str, visibility_ms: float | None = None, count: int = 1) -> list[Message]:
+        """Hide up to `count` messages for `visibility_ms` (by default the queue's own), and return them."""
+        if visibility_ms is None:
+            visibility_ms = options.consumer_options(queue, {})["visibility_ms"]
+        wanted = Read(options.check("queue", queue), int(count), _micros("visibility_ms", visibility_ms))
+        if wanted.count <= 0:
+            return []
+        _, messages = self.exchange(Changes(), [wanted], heed_pauses=False)
+        for message in messages:
+            message.payload = payloads.readable(message.raw)
+        return messages
+
+    def release(self, id: str, delay_ms: float = 0) -> bool:
+        return bool(self.release_many([id], delay_ms))
+
+    def delete(self, id: str) -> bool:
+        return bool(self.delete_many([id]))
+
+    def archive(self, id: str, reason: str) -> bool:
+        return bool(self.archive_many([id], reason))
+
+    def release_many(self, ids: Iterable[str], delay_ms: float = 0) -> int:
+        release = Release(ANY_TOKEN, _micros("delay_ms", delay_ms))
+        return len(self.exchange(Changes(release=dict.fromkeys(self.spell(_ids(ids)), release)), [])[0])
+
+    def delete_many(self, ids: Iterable[str]) -> int:
+        return self.discard(self.spell(_ids(ids)))
+
+    def archive_many(self, ids: Iterable[str], reason: str) -> int:
+        change = (ANY_TOKEN, storable(str(reason)))
+        return len(self.exchange(Changes(archive=dict.fromkeys(self.spell(_ids(ids)), change)), [])[0])
+
+    def stats(self) -> list[QueueStats]:
+        """The queues that hold messages, by name."""
+        counts = sorted(self.counts().items())
+        return [QueueStats(queue, count.depth, count.oldest_ms) for queue, count in counts if count.depth]
+
+    async def ainsert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any) -> list[str]:
+        return await asyncio.to_thread(self.insert, queue, raws, delay_us)
+
+    def warnings(self) -> list[tuple[str, str]]:
+        """Settings of the store that can lose work, each with the command that mends it."""
+        return []
+
+    @abstractmethod
+    def insert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any = None) -> list[str]: ...
+
+    @abstractmethod
+    def exchange(
+        self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
+    ) -> tuple[list[str], list[Message]]:
+        """Write the changes, then read. Returns the ids that changed, and the messages."""
+
+    @abstractmethod
+    def renew(self, held: Mapping[str, int], visibility_us: int) -> set[str]:
+        """Keep these messages hidden. Returns the ids whose token still holds."""
+
+    @abstractmethod
+    def heads(self, queues: Sequence[str]) -> tuple[int, dict[str, int]]:
+        """The store's time, and the earliest visible-at time of each queue that is not empty or paused."""
+
+    @abstractmethod
+    def spell(self, ids: Iterable[str]) -> list[str]:
+        """Ids as this backend writes them, without those that cannot be its own."""
+
+    @abstractmethod
+    def discard(self, ids: Sequence[str]) -> int: ...
+
+    @abstractmethod
+    def counts(self) -> dict[str, Counts]:
+        """Every queue that holds messages or dead letters."""
+
+    @abstractmethod
+    def queues(self) -> list[str]:
+        """The names of the queues that hold messages, found without counting them."""
+
+    @abstractmethod
+    def peek(self, queue: str, limit: int) -> list[Stored]:
+        """The next messages to be read, hidden ones last. No read is counted."""
+
+    @abstractmethod
+    def scan(self, queue: str) -> Iterator[list[Stored]]:
+        """Every message that stays in the queue throughout, in any order."""
+
+    @abstractmethod
+    def restore(self, messages: Sequence[Stored]) -> None:
+        """Store another backend's messages under new ids, keeping their delays and read counts."""
+
+    @abstractmethod
+    def pause(self, queue: str, for_ms: float | None, reason: str | None) -> None: ...
+
+    @abstractmethod
+    def resume(self, queue: str) -> bool: ...
+
+    @abstractmethod
+    def pauses(self) -> dict[str, Pause]: ...
+
+    @abstractmethod
+    def listen(self) -> tuple[Self, Wakeups]:
+        """The same backend on a connection for one thread, and wake-ups that name a queue."""
+
+    @abstractmethod
+    def close(self) -> None: ...

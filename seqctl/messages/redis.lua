@@ -1,0 +1,260 @@
+-- Every script is the prelude plus one named block, whose header lists its flags. A script that fails keeps
+-- its earlier writes, so each one adds before it removes. Payloads are never decoded and encoded again.
+-- ARGV[1] replaces the clock in tests.
+--
+--   oseq:q:<queue>     sorted set of ids, by visible-at time in milliseconds
+--   oseq:m:<id>        hash: queue, payload, read_ct, created_at
+--   oseq:dead:<queue>  list of JSON objects, oldest first
+--   seqctl:kept:<queue>  while that list is being edited, its front part
+
+-- name: prelude
+local call = redis.call
+local now = tonumber(ARGV[1])
+if not now then
+  local time = call('TIME')
+  now = time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+local function whole(number) return string.format('%d', number) end
+
+local function paused(queue)
+  local pause = call('HGET', 'seqctl:pauses', queue)
+  return pause and (string.match(pause, '^%d+') == '0' or tonumber(string.match(pause, '^%d+')) > now)
+end
+
+-- Adds messages. `each(i)` gives the payload, visible-at time, read count and creation time of the i-th.
+local function add(queue, count, each)
+  local first = call('INCRBY', 'oseq:next_id', count) - count
+  call('SADD', 'oseq:queues', queue)
+  local members = {}
+  for i = 1, count do
+    local id = string.format('%016d', first + i)
+    local payload, visible_at, reads, created_at = each(i)
+    call('HSET', 'oseq:m:' .. id, 'queue', queue, 'payload', payload, 'read_ct', reads, 'created_at', created_at)
+    members[#members + 1] = visible_at
+    members[#members + 1] = id
+    if #members == 1000 or i == count then
+      call('ZADD', 'oseq:q:' .. queue, unpack(members))
+      members = {}
+    end
+  end
+  redis.pcall('PUBLISH', 'seqctl:wake', queue)  -- a user without channel rights still sends
+  return first + 1
+end
+
+local function token(reads, score) return (tonumber(reads) or 0) * 100 + math.floor(score) % 100 end
+
+-- name: send
+-- queue, delay, payloads...
+local visible_at, created_at = whole(now + ARGV[3]), whole(now)
+return add(ARGV[2], #ARGV - 3, function(i) return ARGV[3 + i], visible_at, '0', created_at end)
+
+-- name: restore
+-- queue, then for each message: payload, due in, read count, created at
+return add(ARGV[2], (#ARGV - 2) / 4, function(i)
+  local at = 4 * i - 1
+  local due = now + ARGV[at + 1]
+  return ARGV[at], whole(due - due % 2), ARGV[at + 2], ARGV[at + 3]
+end)
+
+-- name: exchange allow-oom
+-- JSON: {id: token} to delete, {id: [token, delay, give back, lost]} to release, {id: [token, reason]} to
+-- archive, [[queue, count, visibility]] to read, and whether to heed pauses. A token of -1 matches any.
+local delete, release, archive, reads, heed_pauses = unpack(cjson.decode(ARGV[2]))
+local changed, messages = {}, {}
+
+local function iso(ms)  -- Lua in Redis has no os.date
+  local days = math.floor(ms / 86400000) + 719468
+  local era, day = math.floor(days / 146097), days % 146097
+  local year = math.floor((day - math.floor(day / 1460) + math.floor(day / 36524) - math.floor(day / 146096)) / 365)
+  day = day - (365 * year + math.floor(year / 4) - math.floor(year / 100))
+  local month = math.floor((5 * day + 2) / 153)
+  return string.format('%04d-%02d-%02dT%02d:%02d:%02d.%03dZ', year + era * 400 + (month >= 10 and 1 or 0),
+    (month + 2) % 12 + 1, day - math.floor((153 * month + 2) / 5) + 1,
+    ms / 3600000 % 24, ms / 60000 % 60, ms / 1000 % 60, ms % 1000)
+end
+
+local function bury(id, queue, reason)
+  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'payload', 'read_ct', 'created_at')
+  local payload = fields[1] or 'null'
+  if not pcall(cjson.decode, payload) then payload = cjson.encode(payload) end  -- keep its bytes, as a string
+  call('SADD', 'oseq:queues', queue)
+  call('RPUSH', 'oseq:dead:' .. queue, '{"id":' .. cjson.encode(id) .. ',"queue":' .. cjson.encode(queue)
+    .. ',"payload":' .. payload .. ',"read_ct":' .. whole(tonumber(fields[2]) or 0) .. ',"reason":'
+    .. cjson.encode(reason) .. ',"created_at":"' .. iso(tonumber(fields[3]) or now) .. '","dead_at":"'
+    .. iso(now) .. '"}')
+  call('ZREM', 'oseq:q:' .. queue, id)
+  call('DEL', 'oseq:m:' .. id)
+end
+
+-- The message's queue and fields, if `given` is still its token.
+local function held(id, given)
+  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'read_ct', 'created_at')
+  local score = fields[1] and call('ZSCORE', 'oseq:q:' .. fields[1], id)
+  if score and (given == -1 or given == token(fields[2], score)) then
+    changed[#changed + 1] = id
+    return fields[1], fields
+  end
+end
+
+local doomed = {}
+for id, given in pairs(delete) do
+  local queue = held(id, given)
+  if queue then
+    local batch = doomed[queue] or {ids = {}, keys = {}}
+    doomed[queue], batch.ids[#batch.ids + 1], batch.keys[#batch.keys + 1] = batch, id, 'oseq:m:' .. id
+  end
+end
+for queue, batch in pairs(doomed) do
+  call('ZREM', 'oseq:q:' .. queue, unpack(batch.ids))
+  call('DEL', unpack(batch.keys))
+end
+
+for id, change in pairs(release) do
+  local queue, fields = held(id, change[1])
+  if queue then
+    local due = now + change[2]
+    if change[3] then
+      call('HSET', 'oseq:m:' .. id, 'read_ct', whole((tonumber(fields[2]) or 1) - 1))
+      if change[2] == 0 then due = math.min(due, tonumber(fields[3]) or due) end
+    end
+    -- Even, unless it stays marked as lost; rounded so that a delay is never cut short.
+    due = change[2] == 0 and due - due % 2 or due + due % 2
+    call('ZADD', 'oseq:q:' .. queue, whole(change[4] and due - 1 or due), id)
+  end
+end
+
+for id, change in pairs(archive) do
+  local queue = held(id, change[1])
+  if queue then bury(id, queue, change[2]) end
+end
+
+for _, read in ipairs(reads) do
+  local queue, key = read[1], 'oseq:q:' .. read[1]
+  if not (heed_pauses and paused(queue)) then
+    local deadline = now + read[3]
+    deadline = deadline - 1 + deadline % 2  -- odd, which marks a read
+    local found = call('ZRANGE', key, '-inf', whole(now), 'BYSCORE', 'LIMIT', 0, read[2], 'WITHSCORES')
+    local members, score = {}, whole(deadline)
+    for i = 1, #found, 2 do
+      local id = found[i]
+      local hash = 'oseq:m:' .. id
+      local count = redis.pcall('HINCRBY', hash, 'read_ct', '1')
+      local fields = type(count) == 'number' and call('HMGET', hash, 'queue', 'payload')
+      if fields and fields[1] == queue then
+        members[#members + 1] = score
+        members[#members + 1] = id
+        local lost = count > 1 and found[i + 1] % 2 == 1
+        messages[#messages + 1] = {id, queue, count * 100 + deadline % 100, fields[2] or 'null', count, lost and 1 or 0}
+      else
+        bury(id, queue, 'corrupt: the body of this message is missing or damaged')
+      end
+    end
+    if #members > 0 then call('ZADD', key, unpack(members)) end
+  end
+end
+return {table.concat(changed, '\30'), messages}
+
+-- name: renew allow-oom
+-- visibility, JSON {id: token}. Moves by whole tenths of a second, which keeps the token.
+local kept = {}
+for id, given in pairs(cjson.decode(ARGV[3])) do
+  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'read_ct')
+  local score = fields[1] and call('ZSCORE', 'oseq:q:' .. fields[1], id)
+  if score and given == token(fields[2], score) then
+    call('ZADD', 'oseq:q:' .. fields[1], whole(score + math.ceil((now + ARGV[2] - score) / 100) * 100), id)
+    kept[#kept + 1] = id
+  end
+end
+return kept
+
+-- name: heads no-writes
+local heads = {now}
+for i = 2, #ARGV do
+  local head = call('ZRANGE', 'oseq:q:' .. ARGV[i], 0, 0, 'WITHSCORES')[2]
+  heads[i] = head and not paused(ARGV[i]) and head
+end
+return heads
+
+-- name: dead_page no-writes
+-- queue, start, count. Also returns how many entries have ever been taken out, which shifts the rest.
+local kept, start, count = 'seqctl:kept:' .. ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+local in_front = call('LLEN', kept)
+local page = start < in_front and call('LRANGE', kept, start, start + count - 1)
+  or call('LRANGE', 'oseq:dead:' .. ARGV[2], start - in_front, start - in_front + count - 1)
+return {tonumber(call('HGET', 'seqctl:taken', ARGV[2]) or 0), page}
+
+-- name: dead_lock allow-oom
+-- queue, holder, whether to keep it. One editor at a time, so that each sees the list once, front to back.
+local lock = call('HGET', 'seqctl:editors', ARGV[2])
+local expires, holder = string.match(lock or '', '^(%d+) (.*)')
+if lock and holder ~= ARGV[3] and tonumber(expires) > now then return 0 end
+if ARGV[4] == '1' then
+  call('HSET', 'seqctl:editors', ARGV[2], whole(now + 5000) .. ' ' .. ARGV[3])
+else
+  call('HDEL', 'seqctl:editors', ARGV[2])
+end
+return 1
+
+-- name: dead_edit allow-oom
+-- queue, SHA-1 of the first entries, a letter for each (k keep, d delete, e replace, q requeue), the queue
+-- to send to, then a value for each e, and a payload and a delay for each q.
+-- A list is cheap only at its ends, so entries that stay wait in seqctl:kept until dead_rejoin.
+local dead, actions = 'oseq:dead:' .. ARGV[2], ARGV[4]
+local entries = call('LRANGE', dead, 0, #actions - 1)
+if redis.sha1hex(table.concat(entries)) ~= ARGV[3] then return 0 end
+local kept, sends, at = {}, {}, 6
+for i = 1, #actions do
+  local action = string.sub(actions, i, i)
+  if action == 'k' then
+    kept[#kept + 1] = entries[i]
+  elseif action == 'e' then
+    kept[#kept + 1], at = ARGV[at], at + 1
+  elseif action == 'q' then
+    sends[#sends + 1], at = at, at + 2
+  end
+end
+if #sends > 0 then
+  local created_at = whole(now)
+  add(ARGV[5], #sends, function(i) return ARGV[sends[i]], whole(now + ARGV[sends[i] + 1]), '0', created_at end)
+end
+if #kept > 0 then call('RPUSH', 'seqctl:kept:' .. ARGV[2], unpack(kept)) end
+call('LTRIM', dead, #actions, -1)
+call('HINCRBY', 'seqctl:taken', ARGV[2], #actions - #kept)
+return 1
+
+-- name: dead_rejoin allow-oom
+-- queue, count. Puts kept entries back in front, moving the shorter part. Returns how many are left to move.
+local kept, dead = 'seqctl:kept:' .. ARGV[2], 'oseq:dead:' .. ARGV[2]
+for _ = 1, tonumber(ARGV[3]) do
+  if call('LLEN', kept) == 0 then return 0 end
+  if call('LLEN', dead) == 0 then call('RENAME', kept, dead) return 0 end
+  if call('LLEN', dead) < call('LLEN', kept) then
+    call('LMOVE', dead, kept, 'LEFT', 'RIGHT')
+  else
+    call('LMOVE', kept, dead, 'RIGHT', 'LEFT')
+  end
+end
+return 1
+
+-- name: dead_restore
+-- For each dead letter: its queue, its fingerprint (empty to store it regardless), and its JSON after the id.
+local added = 0
+for i = 2, #ARGV, 3 do
+  if ARGV[i + 1] == '' or call('SADD', 'seqctl:imports', ARGV[i + 1]) == 1 then
+    call('SADD', 'oseq:queues', ARGV[i])
+    call('RPUSH', 'oseq:dead:' .. ARGV[i], string.format('{"id":"%016d",', call('INCR', 'oseq:next_id')) .. ARGV[i + 2])
+    added = added + 1
+  end
+end
+return added
+
+-- name: pause allow-oom
+-- queue, length (0: until resumed), reason
+call('HSET', 'seqctl:pauses', ARGV[2], (ARGV[3] == '0' and '0' or whole(now + ARGV[3])) .. ' ' .. ARGV[4])
+
+-- name: resume allow-oom
+local was_paused = paused(ARGV[2])
+call('HDEL', 'seqctl:pauses', ARGV[2])
+redis.pcall('PUBLISH', 'seqctl:wake', '')
+return was_paused and 1 or 0

@@ -1,0 +1,244 @@
+"""Row checks: a message only hints that a row needs work, and the row decides."""
+
+import fcntl
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, cast
+
+from seqctl.db import callers, schema
+from seqctl.db.batches import by_weight
+from seqctl.db.database import Database, Plan
+from seqctl.db.queries import Rows, Statement
+from seqctl.errors import InvalidInputError, NonRetryableError, UnreachableError
+from seqctl.messages.dead import DeadLetters
+from seqctl.messages.message import Message
+from seqctl.policy import payloads
+from seqctl.policy.outcomes import STALE, Outcome
+from seqctl.triage.shelf import Scope, digest
+
+BUSY = Outcome("busy", 1000)
+
+_POOL_WAIT_S = 5
+_NAME = re.compile(r"[^\W\d][\w$]*")
+
+
+@dataclass(frozen=True)
+class Row:
+    """The row that a consumer's messages point at.
+
+    `Row("runs", key="run_id", todo={"status": "running"})` is the row of `runs` whose `id` is the payload's
+    `run_id`. It needs work while its columns have the values in `todo`, where None means NULL.
+    """
+
+    table: str
+    key: str
+    todo: Mapping[str, str | int | bool | None]
+    column: str = "id"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.todo, Mapping) or not self.todo:
+            raise InvalidInputError('todo maps columns to values, such as todo={"status": "pending"}.')
+        for name in (*self.table.split("."), self.column, *self.todo):
+            if not _NAME.fullmatch(name):
+                raise InvalidInputError(f"{name!r} is not the name of a table or column.")
+
+
+class _BusyError(Exception):
+    """Someone else has the row."""
+
+
+class RowLocks:
+    """A bounded pool of connections, each lent with a transaction in which to lock one row."""
+
+    def __init__(self, db: Database, size: int) -> None:
+        self.db = db
+        self._size = size
+        self._pool: Any = None
+        self._guard = threading.Lock()
+        self._permits = threading.BoundedSemaphore(size)
+        self._locked: set[int] = set()
+        self._lock_file: int | None = None
+
+    def lend(self, name: str) -> AbstractContextManager[Any]:
+        """Commits when the block ends, and rolls back when it raises."""
+        return self._postgres() if self.db.dialect == "postgres" else self._sqlite(digest(name) >> 2)
+
+    @contextmanager
+    def _postgres(self) -> Iterator[Any]:
+        from psycopg_pool import ConnectionPool, PoolTimeout
+
+        with self._guard:
+            if self._pool is None:
+                params = cast(Any, self.db).params | {"prepare_threshold": None}
+                check = ConnectionPool.check_connection
+                self._pool = ConnectionPool(
+                    kwargs=params, min_size=1, max_size=self._size, open=True, check=check
+                )
+        try:
+            conn = self._pool.getconn(_POOL_WAIT_S)
+        except PoolTimeout:
+            raise _BusyError from None
+        try:
+            with conn:  # a pooled connection stays open
+                yield conn
+        finally:
+            self._pool.putconn(conn)
+
+    @contextmanager
+    def _sqlite(self, place: int) -> Iterator[Any]:
+        if not self._permits.acquire(timeout=_POOL_WAIT_S):
+            raise _BusyError
+        try:
+            with self._byte_lock(place):
+                conn = cast(Any, self.db).connect()
+                conn.isolation_level = "IMMEDIATE"  # the write lock is taken at the handler's first write
+                try:
+                    with conn:
+                        yield conn
+                finally:
+                    conn.close()
+        finally:
+            self._permits.release()
+
+    @contextmanager
+    def _byte_lock(self, place: int) -> Iterator[None]:
+        """SQLite has no row locks. One byte of a file beside it stands in, and is freed if its holder dies."""
+        with self._guard:
+            if (path := cast(Any, self.db).path) and self._lock_file is None:
+                self._lock_file = os.open(f"{path.resolve()}-rows", os.O_RDWR | os.O_CREAT, 0o600)
+            if place in self._locked:  # such locks do not keep apart the threads of one process
+                raise _BusyError
+            try:
+                if self._lock_file is not None:
+                    fcntl.lockf(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
+            except (BlockingIOError, PermissionError):
+                raise _BusyError from None
+            self._locked.add(place)
+        try:
+            yield
+        finally:
+            with self._guard:
+                if self._lock_file is not None:
+                    fcntl.lockf(self._lock_file, fcntl.LOCK_UN, 1, place)
+                self._locked.remove(place)
+
+    def close(self) -> None:
+        with self._guard:
+            if self._pool is not None:
+                self._pool.close(timeout=0.1)
+            if self._lock_file is not None and not self._locked:
+                os.close(self._lock_file)
+                self._lock_file = None
+
+
+class RowCheck:
+    """Wraps a consumer's functions, so that they run only with their row locked and still to do."""
+
+    def __init__(self, row: Row, locks: RowLocks) -> None:
+        self._row = row
+        self._locks = locks
+        self._queries = locks.db.queries("messages")
+        postgres = locks.db.dialect == "postgres"
+        mark = "%s" if postgres else "?"
+        table = ".".join(f'"{part}"' for part in row.table.split("."))
+        # Qualified, because SQLite reads a quoted name that is no column as a string.
+        where = f'where t."{row.column}" = {mark}'
+        todo = " and ".join(f't."{name}" is {"not distinct from " * postgres}{mark}' for name in row.todo)
+        self._exists = f"select 1 from {table} as t {where}"
+        self._select = (
+            f"select {todo}, t.* from {table} as t {where}" + " for no key update skip locked" * postgres
+        )
+        self._reopen = (
+            f"update {table} as t set " + ", ".join(f'"{n}" = {mark}' for n in row.todo) + f" {where}"
+        )
+
+    def guard(self, function: Callable[[Message], Any]) -> Callable[[Message], Any]:
+        def guarded(message: Message) -> Any:
+            return self._with_row(message, lambda key: function(message))
+
+        return guarded
+
+    def guard_exhausted(
+        self, hook: Callable[[Message, BaseException], Any]
+    ) -> Callable[[Message, BaseException], Any]:
+        def give_up(message: Message, error: BaseException, key: str) -> None:
+            hook(message, error)
+            if (found := self._load(message.conn, key)) and not found[0]:
+                fields = {"queue": message.queue, "field": self._row.key, "state": self._state(found[1])}
+                self._run(message.conn, "remember_failed_row", key, **fields)
+
+        def guarded(message: Message, error: BaseException) -> Any:
+            with suppress(NonRetryableError):  # a payload that names no row has none to update
+                return self._with_row(message, lambda key: give_up(message, error, key))
+
+        return guarded
+
+    def _with_row(self, message: Message, action: Callable[[str], Any]) -> Any:
+        key = row_key(message.raw, self._row.key)
+        if key is None:
+            raise NonRetryableError(f"unknown payload: it has no {self._row.key}")
+        try:
+            with self._locks.lend(f"{self._row.table} {key}") as conn:
+                found = self._load(conn, key)
+                if found is None:
+                    return BUSY if conn.execute(self._exists, [key]).fetchall() else STALE
+                if not found[0]:
+                    # Reopening commits by itself, so a failure of this attempt cannot undo it.
+                    return BUSY._replace(delay_ms=0) if self._reopened(conn, key, found[1]) else STALE
+                message.row, message.conn = found[1], conn
+                return action(key)
+        except (_BusyError, UnreachableError):
+            if message.conn is not None:
+                raise
+            return BUSY
+        finally:
+            message.conn = None
+
+    def _load(self, conn: Any, key: str) -> tuple[bool, dict[str, Any]] | None:
+        """Whether the row is to do, and its columns. None when it is missing, or locked by someone else."""
+        cursor = conn.execute(self._select, [*self._row.todo.values(), key])
+        if not (rows := cursor.fetchall()):
+            return None
+        names = [column[0] for column in cursor.description]
+        return bool(rows[0][0]), dict(zip(names[1:], rows[0][1:], strict=True))
+
+    def _state(self, columns: Mapping[str, Any]) -> str:
+        return repr([str(columns.get(name)) for name in self._row.todo])
+
+    def _reopened(self, conn: Any, key: str, columns: Mapping[str, Any]) -> bool:
+        """Put the row back to do, if its dead letter was requeued and it is still as the hook left it."""
+        if self._run(conn, "requeued_row", key) != [(self._state(columns),)]:
+            return False
+        conn.execute(self._reopen, [*self._row.todo.values(), key])
+        self._run(conn, "forget_failed_row", key)
+        return True
+
+    def _run(self, conn: Any, name: str, key: str, **params: Any) -> Rows:
+        statement = self._queries(name, relation=self._row.table, row_key=key, **params)
+        return callers.follow(self._locks.db, _just(statement), conn)
+
+
+def _just(statement: Statement) -> Plan[Rows]:
+    return (yield [statement])[0]
+
+
+def row_key(raw: bytes, field: str) -> str | None:
+    payload = payloads.readable(raw)
+    value = payload.get(field) if isinstance(payload, dict) else None
+    return str(value) if isinstance(value, str | int) and value != "" else None
+
+
+def mark_requeued(db: Database, dead: DeadLetters, scope: Scope) -> None:
+    """Tell consumers that these dead letters come back on purpose, and are not stray duplicates."""
+    queries = db.queries("messages")
+    fields = db.rows(queries("failed_row_fields")) if schema.inspect(db).version else []
+    for queue, field in fields:
+        if scope.queue in (None, queue):
+            letters = chain.from_iterable(dead.scan(scope._replace(queue=queue)))
+            for keys in by_weight(filter(None, (row_key(d.raw, field) for d in letters)), len, 1000):
+                db.run(queries("mark_requeued", queue=queue, field=field, keys=keys))

@@ -1,0 +1,107 @@
+"""Sweeps: a query finds the rows that need work, and each one without a message gets one."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, cast
+
+from seqctl.db.database import Database
+from seqctl.errors import InvalidInputError
+from seqctl.messages.driver import Driver
+from seqctl.messages.rows import row_key
+from seqctl.policy import options
+from seqctl.policy.outcomes import PlainError
+from seqctl.triage.shelf import Scope
+
+ROWS_PER_PASS = 50_000
+
+
+@dataclass(frozen=True)
+class Sweep:
+    sql: str  # each row becomes a payload, by column name
+    queue: str | None  # None: each row names its queue in a column "queue"
+    key: str | None = None  # the column that tells rows apart; by default the first that is not "v"
+    limit: int = 1000  # messages sent in one pass
+
+
+def _sequence(sql: str, queue: str | None, every_ms: int) -> tuple[Sweep, int]:
+    return Sweep(" ".join(sql.split()), queue), every_ms
+
+
+# For open-sequence's own tables. Its reaper trusts enqueued_at, and so never sees a message that was lost.
+SEQUENCE_SWEEPS = {
+    "reap": _sequence(
+        """select 1 as v, id as run_id, 'seq_' || channel as queue from seq.runs
+           where status = 'running' and channel is not null and created_at <= now() - interval '2 minutes'""",
+        None,
+        60_000,
+    ),
+    "webhooks": _sequence(
+        """select 1 as v, id as delivery_id from seq.webhook_deliveries
+           where status = 'pending' and next_attempt_at <= now()""",
+        "seq_webhooks",
+        30_000,
+    ),
+    "signals": _sequence(
+        "select 1 as v, id as signal_id from seq.signals where processed_at is null", "seq_signals", 30_000
+    ),
+}
+
+
+@contextmanager
+def _reading(db: Database) -> Iterator[Any]:
+    """A connection of its own that cannot write: the query is the user's, with the user's types and plans."""
+    if db.dialect == "sqlite":
+        with closing(cast(Any, db).connect()) as conn:
+            conn.execute("pragma query_only = on")
+            yield conn
+    else:
+        import psycopg
+
+        with psycopg.connect(**cast(Any, db).params, cursor_factory=psycopg.RawCursor) as conn:
+            conn.read_only = True
+            conn.execute("set local statement_timeout = '2min'")
+            yield conn
+
+
+def _candidates(sweep: Sweep, db: Database, after: Any) -> tuple[str, list[dict[str, Any]]]:
+    source = f"select * from (\n{sweep.sql.strip().removesuffix(';')}\n) as swept"
+    with _reading(db) as conn:
+        names = [column[0] for column in conn.execute(f"{source} limit 0").description]
+        key = sweep.key or next((name for name in names if name not in ("v", "queue")), "")
+        if key not in names or (sweep.queue is None and "queue" not in names):
+            raise PlainError(f"The sweep's query has no column {key if key not in names else 'queue'!r}.")
+        column = '"' + key.replace('"', '""') + '"'
+        mark = "?" if db.dialect == "sqlite" else "$1"
+        condition = "is not null" if after is None else f"> {mark}"
+        page = f"{source} where {column} {condition} order by {column} limit {ROWS_PER_PASS}"
+        rows = conn.execute(page, [] if after is None else [after]).fetchall()
+    return key, [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def run_sweep(sweep: Sweep, db: Database, driver: Driver, after: Any) -> tuple[int, int, Any]:
+    """One pass, from the key that follows `after`. Returns (sent, skipped, where the next pass starts)."""
+    key, rows = _candidates(sweep, db, after)
+    if not rows and after is not None:
+        key, rows = _candidates(sweep, db, None)
+    lost: dict[str, dict[str, dict[str, Any]]] = {}
+    for row in rows:
+        if isinstance(row[key], float | bytes):
+            raise InvalidInputError(f"The sweep's key {key!r} must be text, a UUID or a whole number.")
+        queue = sweep.queue or options.check("queue", row.pop("queue"))
+        lost.setdefault(queue, {})[str(row[key])] = row
+    for queue, missing in lost.items():
+        # Live before dead: a message that dies meanwhile is then seen in one place or the other.
+        pages: Any = chain(driver.scan(queue), driver.dead.scan(Scope(queue=queue)))
+        for message in chain.from_iterable(pages):
+            missing.pop(row_key(message.raw, key) or "", None)
+            if not missing:
+                break
+    wanted = {id(row): queue for queue, missing in lost.items() for row in missing.values()}
+    sending = [row for row in rows if id(row) in wanted][: sweep.limit]
+    for queue in lost:
+        driver.send_many(queue, [row for row in sending if wanted[id(row)] == queue])
+    last = sending[-1] if len(wanted) > sweep.limit else rows[-1] if len(rows) == ROWS_PER_PASS else None
+    position = last and (last[key] if isinstance(last[key], int) else str(last[key]))
+    return len(sending), len(rows) - len(wanted), position
