@@ -1,0 +1,1 @@
+"""Jobs: background work whose record seqctl owns."""

@@ -1,0 +1,79 @@
+"""Knowing whether the network is there."""
+
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from seqctl.errors import InvalidInputError
+from seqctl.policy.text import keep_secret
+
+_TIMEOUT_S = 3
+
+
+class NetworkMonitor(Protocol):
+    """Pass one as `App(network=...)`. Without one, a worker is always online."""
+
+    def is_online(self) -> bool:
+        """Called before each claim and after each failure, so it should answer from memory."""
+
+    def subscribe(self, listener: Callable[[], None]) -> Callable[[], None] | None:
+        """Call `listener` whenever the answer changes. May return a function that unsubscribes."""
+
+
+class Probe:
+    """Online while a HEAD request gets a 2xx, or a tcp://host:port accepts."""
+
+    def __init__(self, probe: str | None = None, every_ms: float = 15_000) -> None:
+        from urllib.parse import urlsplit
+
+        try:
+            self._url = urlsplit(probe or "")
+            valid = (
+                self._url.scheme in ("http", "https", "tcp") and self._url.hostname and self._url.port != 0
+            )
+        except ValueError:
+            valid = False
+        if not valid:
+            raise InvalidInputError('Set probe in [network] to "https://host/path" or "tcp://host:port".')
+        keep_secret(self._url.password)
+        self._every_s = every_ms / 1000
+        self._online = True
+        self._listeners: list[Callable[[], None]] = []
+
+    def is_online(self) -> bool:
+        return self._online
+
+    def _reachable(self) -> bool:
+        import socket
+        from urllib.request import Request, urlopen
+
+        try:
+            if self._url.scheme == "tcp":
+                socket.create_connection((self._url.hostname, self._url.port or 443), _TIMEOUT_S).close()
+            else:
+                urlopen(Request(self._url.geturl(), method="HEAD"), timeout=_TIMEOUT_S).close()
+        except Exception:  # http.client raises more than OSError
+            return False
+        return True
+
+    def _look(self) -> None:
+        if (online := self._reachable()) != self._online:
+            self._online = online
+            for listener in self._listeners[:]:
+                listener()
+
+    def subscribe(self, listener: Callable[[], None]) -> Callable[[], None]:
+        stopped = threading.Event()
+
+        def watch() -> None:
+            while not stopped.wait(self._every_s):
+                self._look()
+
+        def unsubscribe() -> None:
+            stopped.set()
+            self._listeners.remove(listener)
+
+        self._listeners.append(listener)
+        self._look()  # before the first claim, so that a worker started offline burns no attempt
+        threading.Thread(target=watch, name="seqctl-probe", daemon=True).start()
+        return unsubscribe

@@ -1,0 +1,99 @@
+"""A job as the store keeps it, with the history of its failed attempts."""
+
+from typing import Any, NamedTuple
+
+from seqctl.db.database import to_json
+from seqctl.policy import payloads
+from seqctl.policy.outcomes import Outcome
+from seqctl.policy.units import format_time
+from seqctl.triage.shelf import Record
+from seqctl.triage.transfer import shown_error
+
+STATES = ("pending", "active", "detached", "failed")
+MAX_HISTORY = 10  # the first failure, and the latest nine
+
+
+class Failure(NamedTuple):
+    at: int
+    attempt: int
+    error: str | None
+    traceback: str | None
+
+
+def extend_history(history: str | None, attempt: int, outcome: Outcome) -> tuple[str, str]:
+    """The text to put before and after the store's time, to add a failure to a history."""
+    lines = history.split("\n")[:-1] if history else []
+    if len(lines) >= MAX_HISTORY:
+        lines = lines[:1] + lines[2 - MAX_HISTORY :]
+    return "".join(f"{line}\n" for line in lines), _after_time(attempt, outcome.error, outcome.traceback)
+
+
+def _after_time(*failure: object) -> str:
+    return f" {to_json(failure).decode()}\n"
+
+
+def write_history(failures: list[Failure]) -> str | None:
+    return "".join(f"{failure.at}{_after_time(*failure[1:])}" for failure in failures[-MAX_HISTORY:]) or None
+
+
+def read_history(history: str | None) -> list[Failure]:
+    failures = []
+    for line in (history or "").split("\n")[:-1]:
+        at, _, rest = line.partition(" ")
+        try:
+            failures.append(Failure(int(at), *payloads.decode(rest)))
+        except (ValueError, TypeError):
+            failures.append(Failure(0, 0, line, None))
+    return failures
+
+
+def _time(at: int | None) -> str | None:
+    return None if at is None else format_time(at)
+
+
+class JobRecord(Record):
+    type: str
+    stage: str  # the stored state, which tells three kinds of pending apart
+    attempts: int  # failures so far
+    run_at: int
+    priority: int
+    requires_network: int
+    order_key: str | None
+    dedupe_key: str | None
+    external_id: str | None
+    expires_at: int | None
+    progress: float | None
+    overrides: str | None
+    history: str | None
+    worker: str | None = None
+    lease_until: int | None = None
+    interruptions: int = 0
+    claims: int = 0
+
+    @property
+    def state(self) -> str:
+        """`pending`, `active` or `failed`. A detached job is active, and has an `external_id`."""
+        return {"active": "active", "detached": "active", "failed": "failed"}.get(self.stage, "pending")
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "queue": self.queue,
+            "type": self.type,
+            "state": self.state,
+            "payload": payloads.readable(self.raw),
+            "attempts": self.attempts,
+            "run_at": format_time(self.run_at),
+            "last_error": shown_error(self.error),
+            "external_id": self.external_id,
+            "created_at": format_time(self.created_at),
+            "failed_at": _time(self.gave_up_at),
+            "expires_at": _time(self.expires_at),
+            "priority": self.priority,
+            "order_key": self.order_key,
+            "dedupe_key": self.dedupe_key,
+            "requires_network": bool(self.requires_network),
+            "progress": self.progress,
+            "overrides": self.overrides and payloads.readable(self.overrides.encode()),
+            "history": [f._asdict() | {"at": format_time(f.at)} for f in read_history(self.history)],
+        }

@@ -1,0 +1,164 @@
+"""The job store's changes of state, for Postgres and SQLite alike. Policy has run before they are called."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import starmap
+from typing import Any, NamedTuple
+
+from seqctl.db.database import Database
+from seqctl.db.queries import Rows, Statement
+from seqctl.jobs.events import Events, job_of
+from seqctl.jobs.job import Job
+from seqctl.jobs.record import JobRecord, extend_history
+from seqctl.policy import payloads
+from seqctl.policy.backoff import Backoff
+from seqctl.policy.options import backoff_of, check_all
+from seqctl.policy.outcomes import COMPLETED, RELEASED, Outcome, PlainError
+from seqctl.policy.rate import Rate, Starts
+
+Key = tuple[str, str]  # (queue, order key)
+
+SUSPECT_FROM = 2  # interruptions after which a job runs alone
+GUILTY_AT = 5  # so three of these losses were on its own
+
+
+class TypeLimits(NamedTuple):
+    queue: str
+    concurrency: int | None = None
+    rate: Rate | None = None
+    backoff: Backoff = Backoff()
+    starts: Starts = []  # noqa: RUF012
+
+
+def limits_of(
+    queue: str,
+    concurrency: int | None,
+    most: int | None,
+    per_ms: int | None,
+    starts: str,
+    backoff: str = "{}",
+) -> TypeLimits:
+    rate = Rate(most, per_ms) if most and per_ms else None
+    policy = backoff_of(check_all(payloads.decode(backoff), Backoff._fields))
+    return TypeLimits(
+        queue, concurrency, rate, policy, [(at, count) for at, count in payloads.decode(starts)]
+    )
+
+
+def keys_of(jobs: Iterable[Job]) -> set[Key]:
+    return {(job.queue, job.order_key) for job in jobs if job.order_key is not None}
+
+
+def _change(job: Job) -> list[Any]:
+    """One job's values for the settle query."""
+    outcome = job.outcome
+    kind = outcome.kind
+    counted = kind in ("retry", "failed")
+    waiting = "ready" if job.order_key is None else "parked"  # it gives up its turn even to retry
+    return [
+        job.token,
+        kind if kind in ("failed", "detached") else waiting,
+        int(counted and job.interruptions < GUILTY_AT),
+        int(outcome.delay_ms * 1000) if kind in ("retry", "detached") or outcome.delay_ms else None,
+        outcome.error,
+        *(extend_history(job.history, job.attempt, outcome) if counted else (None, None)),
+        outcome.external_id,
+        job.interruptions if kind == "released" else 0,
+    ]
+
+
+class JobStore:
+    def __init__(self, db: Database, events: Events) -> None:
+        self.db = db
+        self.events = events
+        self.queries = db.queries("jobs")
+
+    def keyed(self, keys: Collection[Key], *changes: Statement) -> list[Statement]:
+        """Changes to jobs with these order keys, made safe: lock, change, elect. The last rows are the elected."""
+        if not keys:
+            return list(changes)
+        lock, demote, elect = (
+            self.queries(name, keys=list(keys)) for name in ("lock_keys", "demote", "elect")
+        )
+        return [lock, *changes, demote, elect]
+
+    def change(self, keys: Collection[Key], *changes: Statement) -> list[Rows]:
+        """Run changes made outside a worker's loop, and wake the workers. Returns the changes' own rows."""
+        results = self.db.run(*self.keyed(keys, *changes), self.queries("wake"))
+        return results[bool(keys) :][: len(changes)]
+
+    def settling(self, jobs: Sequence[Job]) -> list[Statement]:
+        """Statements that write these jobs' outcomes, and return the ids of those whose token still held."""
+        done = {job.id: job.token for job in jobs if job.outcome is COMPLETED}
+        statements = [self.queries("complete", held=done)] if done else []
+        if len(done) < len(jobs):
+            batch = {job.id: _change(job) for job in jobs if job.outcome is not COMPLETED}
+            statements.append(self.queries("settle", batch=batch))
+        return statements
+
+    def settle(self, jobs: Sequence[Job], *first: Statement) -> list[Job]:
+        """Write outcomes that no handler of ours produced. Returns the jobs that changed."""
+        results = self.change(keys_of(jobs), *first, *self.settling(jobs))
+        changed = {row[0] for rows in results[len(first) :] for row in rows}
+        settled = [job for job in jobs if job.id in changed]
+        self.events.emit_settled(settled)
+        return settled
+
+    def renew(self, jobs: Sequence[Job], lease_ms: float) -> set[str]:
+        held = {job.id: job.token for job in jobs}
+        statements = [self.queries("renew", held=held, lease=int(lease_ms * 1000))]
+        if progress := {j.id: (j.token, j.unsaved_progress) for j in jobs if j.unsaved_progress is not None}:
+            statements.append(self.queries("save_progress", batch=progress))
+        return {id for (id,) in self.db.run(*statements, self.queries("still_held", held=held))[-1]}
+
+    def recover(self, queues: Sequence[str]) -> list[Job]:
+        """Take back jobs whose lease ran out. No attempt is used, but a job that keeps being lost fails."""
+        jobs = []
+        for *columns, worker_was_draining in self.db.rows(self.queries("lost", queues=queues)):
+            job = job_of(JobRecord(*columns))
+            job.interruptions += not worker_was_draining
+            if job.external_id is not None:
+                job.outcome = Outcome("detached", external_id=job.external_id)
+            elif job.interruptions >= GUILTY_AT:
+                error = PlainError(
+                    f"worker lost: it died {GUILTY_AT} times while running this job, "
+                    f"the last {GUILTY_AT - SUSPECT_FROM} with nothing else running"
+                )
+                job.outcome = Outcome("failed", error=str(error), exception=error)
+            else:
+                job.outcome = RELEASED
+            jobs.append(job)
+        if not jobs:
+            return []
+        take_over = self.queries("take_over", held={job.id: job.token for job in jobs})
+        for job in jobs:
+            job.token = -job.token
+        return self.settle(jobs, take_over)
+
+    def expire(self, queues: Sequence[str]) -> int:
+        if not (rows := self.db.rows(self.queries("overdue", queues=queues))):
+            return 0
+        keys = {(queue, key) for _, queue, key in rows if key is not None}
+        (gone,) = self.change(keys, self.queries("expire", ids=[row[0] for row in rows]))
+        self.events.emit_stored("expired", starmap(JobRecord, gone))
+        return len(gone)
+
+    def types(self) -> dict[str, TypeLimits]:
+        return {type: limits_of(*rest) for type, *rest in self.db.rows(self.queries("types"))}
+
+    def declare(self, type: str, limits: TypeLimits, known: TypeLimits | None) -> None:
+        """Record a type's queue and limits, and bring along the jobs enqueued before its queue was known."""
+        most, per_ms = (limits.rate.max, round(limits.rate.per_ms)) if limits.rate else (None, None)
+        values = {
+            "queue": limits.queue,
+            "concurrency": limits.concurrency,
+            "rate_max": most,
+            "rate_per_ms": per_ms,
+        }
+        if known is None or known[:4] != limits[:4]:
+            backoff = limits.backoff._asdict() | {"delays_ms": limits.backoff.delays_ms or None}
+            self.db.run(self.queries("declare_type", type=type, backoff=backoff, **values))
+        while known is None and limits.queue != "default":
+            if not (rows := self.db.rows(self.queries("strays", type=type, queue="default"))):
+                break
+            keys = {(queue, key) for _, queue, key in rows if key is not None}
+            self.change(keys, self.queries("adopt", ids=[row[0] for row in rows], queue=limits.queue))

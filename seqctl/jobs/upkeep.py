@@ -1,0 +1,70 @@
+"""What every worker does for its queues between claims: lost leases, expiry and retention."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from seqctl.jobs.job import Job
+from seqctl.jobs.shelf import JobShelf
+from seqctl.jobs.store import JobStore
+from seqctl.policy.options import Options
+from seqctl.policy.pacing import Pacer
+from seqctl.triage.shelf import Scope
+
+
+class Upkeep:
+    def __init__(
+        self,
+        store: JobStore,
+        queues: Mapping[str, Options],
+        lease_ms: float,
+        on_recovered: Callable[[Sequence[Job]], None],
+    ) -> None:
+        self._store = store
+        self._queues = list(queues)
+        self._retention = {
+            q: given for q, given in queues.items() if given.keys() & {"max_failed", "failed_ttl_ms"}
+        }
+        self._lease_s = lease_ms / 1000
+        self._on_recovered = on_recovered
+        self._pacer = Pacer(at_least_s=0.5)
+        self._retention_pacer = Pacer(at_least_s=5)
+        self._was_down = False
+        self._recover_from = 0.0
+
+    def store_failed(self) -> None:
+        self._was_down = True
+
+    def refresh(self) -> None:
+        self._pacer.reset()
+        self._retention_pacer.reset()
+
+    def run(self) -> bool:
+        """Do whatever is due. Returns whether any job changed."""
+        began = time.monotonic()
+        if began < self._pacer.next_at():
+            return False
+        changed = self._store.expire(self._queues)
+        if self._was_down:
+            # Nobody could renew while the store was away, so give them a whole lease to do it.
+            self._was_down, self._recover_from = False, time.monotonic() + self._lease_s
+        if began >= self._recover_from and (recovered := self._store.recover(self._queues)):
+            self._on_recovered(recovered)
+            changed += len(recovered)
+        if not changed:  # otherwise there may be more
+            self._pacer.ran(began, time.monotonic())
+        if self._retention and began >= self._retention_pacer.next_at():
+            self._drop_old_failures()
+            self._retention_pacer.ran(began, time.monotonic())
+        return bool(changed)
+
+    def _drop_old_failures(self) -> None:
+        for queue, given in self._retention.items():
+            ttl = int(given["failed_ttl_ms"] * 1000) if "failed_ttl_ms" in given else None
+            old = self._store.queries(
+                "past_retention", queue=queue, max_failed=given.get("max_failed"), ttl=ttl
+            )
+            sum(
+                JobShelf(self._store).remove(
+                    Scope([id for (id,) in self._store.db.rows(old)], state="failed")
+                )
+            )
