@@ -1,0 +1,156 @@
+"""From settings to stores: the database, the message backend, and what each holds."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from seqctl.db import dsn, schema
+from seqctl.db.database import Clock, Database
+from seqctl.db.pauses import Pause, Pauses
+from seqctl.errors import InvalidInputError, MissingTablesError
+from seqctl.jobs.events import Events
+from seqctl.jobs.shelf import JobShelf
+from seqctl.jobs.store import JobStore
+from seqctl.messages.driver import Driver
+from seqctl.messages.rows import mark_requeued
+from seqctl.messages.sql_driver import SqlDriver
+from seqctl.settings import Settings
+
+if TYPE_CHECKING:
+    from seqctl.db.sqlite import Sqlite
+
+NO_STORE = """No store is set. Choose one:
+  try seqctl:           seqctl demo && cd seqctl-demo
+  start a project:      seqctl init
+  use your database:    export SEQ_DB_DSN=postgresql://user@host/name"""
+
+
+def open_database(text: str) -> Database:
+    kind = dsn.kind_of(text)
+    if kind == "postgres":
+        from seqctl.db.postgres import Postgres
+
+        return Postgres(text)
+    if kind == "sqlite":
+        from seqctl.db.sqlite import Sqlite
+
+        return Sqlite(dsn.sqlite_path(text))
+    advice = " For Redis, set SEQ_QUEUE=redis and SEQ_REDIS_DSN." if kind == "redis" else ""
+    raise InvalidInputError(f"The database DSN must start with postgresql:// or sqlite:///.{advice}")
+
+
+def _memory() -> "Sqlite":
+    from seqctl.db.sqlite import Sqlite
+
+    db = Sqlite(None)
+    schema.migrate(db, messages=True)
+    return db
+
+
+class Stores:
+    """Nothing connects until it is used, and nothing but `prepare` creates a table."""
+
+    def __init__(self, settings: Settings, events: Events | None = None, clock: Clock | None = None) -> None:
+        self.events = events or Events()
+        self.db = open_database(settings.db_dsn) if settings.db_dsn else None
+        backend = settings.backend or (self.db and self.db.dialect)
+        if not backend:
+            unused = "\nSEQ_REDIS_DSN is set, but is used only with SEQ_QUEUE=redis." * bool(
+                settings.redis_dsn
+            )
+            raise InvalidInputError(NO_STORE + unused)
+        self.backend: str = backend
+        self.driver: Driver
+        if backend == "memory":
+            memory = _memory()
+            memory.clock = clock
+            self.db = self.db or memory
+            self.driver = SqlDriver(memory, joins_transactions=False)
+        elif backend == "redis":
+            if not settings.redis_dsn:
+                raise InvalidInputError(
+                    "SEQ_QUEUE=redis needs SEQ_REDIS_DSN, such as redis://localhost:6379."
+                )
+            from seqctl.messages.redis_driver import RedisDriver
+
+            self.driver = RedisDriver(settings.redis_dsn, clock)
+        elif self.db and self.db.dialect == backend:
+            self.driver = SqlDriver(self.db)
+        else:
+            raise InvalidInputError(f"SEQ_QUEUE={backend} needs SEQ_DB_DSN to name a {backend} database.")
+        if self.db:
+            self.db.clock = clock
+            self.driver.dead.before_requeue = partial(mark_requeued, self.db)
+        self.label = " and ".join(dict.fromkeys(store.label for store in (self.db, self.driver) if store))
+        self._jobs = JobStore(self.db, self.events) if self.db else None
+        self._layout: schema.Layout | None = None
+
+    @property
+    def messages_in_db(self) -> bool:
+        return self.backend in ("postgres", "sqlite")
+
+    def prepare(self) -> bool:
+        """Create or upgrade the tables. Returns whether anything changed."""
+        if self.db is None:
+            return False
+        self.db.create()
+        self._layout = None
+        return schema.migrate(self.db, messages=self.messages_in_db)
+
+    def layout(self) -> schema.Layout:
+        """Which tables there are. A database with none of ours is an error, not an empty queue."""
+        if self.db is None:
+            return schema.Layout(0, False, False)
+        if self._layout is None or self._layout.version < schema.VERSION:
+            self._layout = schema.inspect(self.db)
+        if self.messages_in_db and not (self._layout.version or self._layout.messages):
+            raise MissingTablesError(
+                f"{self.db.label} has no seqctl tables. Check the DSN, or run: seqctl init"
+            )
+        return self._layout
+
+    def database(self, purpose: str) -> Database:
+        """The database, with an up-to-date schema seqctl."""
+        if self.db is None:
+            raise InvalidInputError(f"{purpose} need a database. Set SEQ_DB_DSN as well as SEQ_REDIS_DSN.")
+        if (version := self.layout().version) < schema.VERSION:
+            state = "an older schema" if version else f"no tables for {purpose.lower()}"
+            raise MissingTablesError(f"{self.db.label} has {state}. Run: seqctl init")
+        return self.db
+
+    def job_store(self, *, check: bool = True) -> JobStore:
+        """Without `check` it opens no connection, for callers who bring their own."""
+        if check or self._jobs is None:
+            self.database("Jobs")
+        assert self._jobs is not None
+        return self._jobs
+
+    @property
+    def jobs(self) -> JobShelf:
+        return JobShelf(self.job_store())
+
+    def _job_pauses(self) -> Pauses | None:
+        """Where job queues' pauses are, when that is not the message backend."""
+        return Pauses(self.db) if self.db and not self.messages_in_db and self.layout().version else None
+
+    def _pause_keepers(self) -> list[Pauses | Driver]:
+        if self.messages_in_db:
+            self.database("Pauses")
+        separate = self._job_pauses()
+        return [separate, self.driver] if separate else [self.driver]
+
+    def pause(self, queue: str, for_ms: float | None, reason: str | None) -> None:
+        for place in self._pause_keepers():
+            place.pause(queue, for_ms, reason)
+
+    def resume(self, queue: str) -> bool:
+        return sum(place.resume(queue) for place in self._pause_keepers()) > 0
+
+    def pauses(self) -> dict[str, dict[str, Pause]]:
+        """By kind, then by queue."""
+        of_messages, separate = self.driver.pauses(), self._job_pauses()
+        return {"messages": of_messages, "jobs": separate.all() if separate else of_messages}
+
+    def close(self) -> None:
+        self.driver.close()
+        if self.db:
+            self.db.close()

@@ -1,0 +1,1 @@
+"""The worker: claims work, runs its handlers and settles the outcomes."""

@@ -1,0 +1,108 @@
+"""A URL as a handler: the payload is POSTed, and the status code is the outcome."""
+
+import asyncio
+from contextlib import suppress
+
+import aiohttp
+from yarl import URL
+
+from seqctl import __version__
+from seqctl.errors import InvalidInputError
+from seqctl.policy.http import classify_status
+from seqctl.policy.outcomes import PlainError
+from seqctl.policy.text import keep_secret
+from seqctl.work import Work
+
+MAX_REPLY_BYTES = 64 << 10
+_QUOTED_BYTES = 300
+
+
+class HttpHandler:
+    def __init__(self, url: str, token_command: str | None, idempotent: bool) -> None:
+        try:
+            self._url = URL(url)
+            valid = self._url.scheme in ("http", "https") and self._url.host
+        except ValueError:
+            valid = False
+        if not valid:
+            raise InvalidInputError("http takes a URL that starts with http:// or https:// and names a host.")
+        if token_command and self._url.user:
+            raise InvalidInputError("Give either a user in the URL or token_command, not both.")
+        for secret in (
+            self._url.password,
+            *(value for value in self._url.query.values() if len(value) >= 16),
+        ):
+            keep_secret(secret)
+        self._token_command = token_command
+        self._idempotent = idempotent
+        self._token: str | None = None
+        self._refreshing = asyncio.Lock()
+        self._session: aiohttp.ClientSession | None = None
+
+    async def handle(self, work: Work) -> None:
+        token = self._token or (self._token_command and await self._refresh(None))
+        status, retry_after, reply = await self._post(work, token)
+        if status == 401 and self._token_command:
+            status, retry_after, reply = await self._post(work, await self._refresh(token))
+        if not 200 <= status < 300:
+            # On a line of its own, which is stored, but is neither logged nor part of the cause.
+            quoted = reply[:_QUOTED_BYTES].decode(errors="replace").strip()
+            classify_status(status, retry_after, idempotent=self._idempotent, detail=f"\n{quoted}".rstrip())
+
+    async def _post(self, work: Work, token: str | None) -> tuple[int, str | None, bytes]:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),  # the worker's slots are the limit
+                timeout=aiohttp.ClientTimeout(),  # and its timeout is the timeout
+                cookie_jar=aiohttp.DummyCookieJar(),
+                auto_decompress=False,
+                skip_auto_headers=["Accept-Encoding"],
+                headers={"Content-Type": "application/json", "User-Agent": f"seqctl/{__version__}"},
+            )
+        # Jobs and messages count their ids separately, so one receiver could see the same number from each.
+        key = work.id if work.handler.kind == "jobs" else f"message-{work.id}"
+        headers = {
+            "Idempotency-Key": key,
+            "Seqctl-Attempt": str(work.attempt),
+            "Seqctl-Name": work.handler.name,
+        }
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        try:
+            async with self._session.post(
+                self._url, data=work.raw, headers=headers, allow_redirects=False
+            ) as response:
+                reply = b""
+                with suppress(aiohttp.ClientError):  # the status has already said what happened
+                    while len(reply) < MAX_REPLY_BYTES and not response.content.at_eof():
+                        reply += await response.content.read(MAX_REPLY_BYTES)
+                return response.status, response.headers.get("Retry-After"), reply
+        except aiohttp.ClientError as error:
+            detail = str(error).partition(", url=")[0]  # a URL's path can be a secret too
+            raise PlainError(f"Network error: {type(error).__name__}: {detail}") from None
+
+    async def _refresh(self, stale: str | None) -> str:
+        """A token other than `stale`. Handlers that were refused together share one run of the command."""
+        async with self._refreshing:
+            if self._token is None or self._token == stale:
+                pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+                process = await asyncio.create_subprocess_shell(
+                    self._token_command or "", nothing, pipe, nothing
+                )
+                try:
+                    output, _ = await process.communicate()
+                finally:
+                    with suppress(ProcessLookupError):
+                        process.kill()
+                token = output.decode(errors="replace").strip().removeprefix("Bearer ")
+                if process.returncode or not (token and token.isascii() and token.isprintable()):
+                    raise PlainError(
+                        f"token_command must print one token and exit 0; it gave exit {process.returncode}"
+                    )
+                keep_secret(token)
+                self._token = token
+            return self._token
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()

@@ -1,0 +1,157 @@
+"""The worker's log and counts: a line for each item while there are few, then a summary each second."""
+
+import json
+import sys
+import threading
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from seqctl.fleet.registry import DURATION_BUCKETS_S, Tally
+from seqctl.policy.text import printable, redact
+from seqctl.policy.units import format_duration, format_time
+from seqctl.work import Handler, Work
+
+_LINES_A_SECOND = 20
+_PROBLEMS_A_SECOND = 5  # shown even among summaries
+_NOUNS = {"jobs": "job", "messages": "message", "schedules": "schedule"}
+_LEVELS = {"retry": "warning", "offline": "warning", "failed": "error", "dead": "error"}
+_COLOURS = {"warning": "33", "error": "31"}
+
+
+def _word(handler: Handler, kind: str) -> str:
+    return "dead" if kind == "failed" and handler.kind == "messages" else kind
+
+
+class Log:
+    """Never holds a payload. A `stream` of None keeps only the counts."""
+
+    def __init__(self, stream: IO[str] | None = None, *, as_json: bool = False, colour: bool = False) -> None:
+        self.tallies: dict[Handler, Tally] = {}
+        self._stream = stream
+        self._as_json = as_json
+        self._colour = colour
+        self._lock = threading.RLock()
+        self._lines_left = _LINES_A_SECOND
+        self._problems_left = _PROBLEMS_A_SECOND
+        self._skipped = False
+        self._unshown_notes = 0
+        self._window_from = time.monotonic()
+        self._before: dict[Handler, dict[str, int]] = {}
+
+    @classmethod
+    def default(cls) -> "Log":
+        return cls(sys.stderr)
+
+    def count(self, handlers: Sequence[Handler]) -> None:
+        self.tallies |= {handler: Tally(handler.kind, handler.name, handler.queue) for handler in handlers}
+
+    def note(self, event: str, text: str, *, level: str = "info", **fields: Any) -> None:
+        if self._stream is None:
+            return
+        if self._as_json:
+            own = {"time": format_time(time.time_ns() // 1000), "level": level, "event": event}
+            line = json.dumps(own | fields | {"message": redact(text)})
+        else:
+            label = f"{event.replace('store_', ''):<9}"
+            if self._colour and level in _COLOURS:
+                label = f"\x1b[{_COLOURS[level]}m{label}\x1b[0m"
+            line = f"{time.strftime('%H:%M:%S')} {label} {printable(redact(text))}"
+        with self._lock, suppress(OSError, ValueError):  # a closed log must not stop the work
+            self._stream.write(line + "\n")
+            self._stream.flush()
+
+    def _item(self, work: Work, event: str, text: str, level: str, **fields: Any) -> None:
+        handler = work.handler
+        name = handler.name if handler.kind == "schedules" else f"{handler.name} {work.id.lstrip('0')}"
+        fields = {"kind": handler.kind, "queue": work.queue, "name": handler.name, "id": work.id} | fields
+        self.note(
+            event,
+            f"{_NOUNS[handler.kind]} {name} {text}".rstrip(),
+            level=level,
+            attempt=work.attempt,
+            **fields,
+        )
+
+    def about(self, work: Work, event: str, text: str) -> None:
+        """Something unusual about one item."""
+        with self._lock:
+            if self._problems_left <= 0:
+                self._unshown_notes += 1
+                return
+            self._problems_left -= 1
+        self._item(work, event, text, "warning")
+
+    def settled(self, works: Sequence[Work]) -> None:
+        tallies, problems = self.tallies, []
+        for work in works:
+            tally, kind, took = tallies[work.handler], work.outcome.kind, work.duration_s
+            tally.outcomes[kind] = tally.outcomes.get(kind, 0) + 1
+            tally.durations[bisect_left(DURATION_BUCKETS_S, took)] += 1
+            tally.total_s += took
+            if kind in _LEVELS:
+                problems.append(work)
+        with self._lock:
+            if len(works) <= self._lines_left:
+                self._lines_left -= len(works)
+            else:
+                works = sorted(problems, key=lambda work: work.outcome.kind != "failed")[
+                    : self._problems_left
+                ]
+                self._lines_left, self._skipped = 0, True
+                self._problems_left -= len(works)
+        for work in works:
+            self._outcome(work)
+
+    def _outcome(self, work: Work) -> None:
+        outcome, took_ms = work.outcome, work.duration_s * 1000
+        word = _word(work.handler, outcome.kind)
+        error = outcome.error and outcome.error.partition("\n")[0][:300]
+        attempt = f"{'read' if work.handler.kind == 'messages' else 'attempt'} {work.attempt}"
+        text = {
+            "completed": f"in {format_duration(took_ms)}",
+            "retry": f"{attempt}, again in {format_duration(outcome.delay_ms)}: {error}",
+            "failed": f"{attempt}: {error}",
+            "offline": f"waits for the network: {error}",
+        }.get(outcome.kind, "")
+        fields = {"duration_ms": round(took_ms, 3), "error": error, "delay_ms": outcome.delay_ms or None}
+        self._item(
+            work, word, text, _LEVELS.get(word, "info"), **{k: v for k, v in fields.items() if v is not None}
+        )
+
+    def tick(self, *, final: bool = False) -> None:
+        """Call often. Once a second it sums up what was too much to list."""
+        if (seconds := time.monotonic() - self._window_from) < 1 and not final:
+            return
+        by_queue: dict[tuple[str, str], Counter[str]] = {}
+        for handler, tally in self.tallies.items():
+            before, self._before[handler] = self._before.get(handler, {}), dict(tally.outcomes)
+            for kind, count in self._before[handler].items():
+                if count > before.get(kind, 0):
+                    counts = by_queue.setdefault((handler.kind, handler.queue), Counter())
+                    counts[_word(handler, kind)] += count - before.get(kind, 0)
+        with self._lock:
+            busy = sum(counts.total() for counts in by_queue.values()) > _LINES_A_SECOND
+            skipped, unshown = self._skipped, self._unshown_notes
+            self._lines_left, self._problems_left = 0 if busy else _LINES_A_SECOND, _PROBLEMS_A_SECOND
+            self._skipped, self._unshown_notes, self._window_from = False, 0, time.monotonic()
+        if len(by_queue) > _PROBLEMS_A_SECOND:
+            by_queue = {("all", f"{len(by_queue)} queues"): sum(by_queue.values(), Counter())}
+        for (kind, queue), counts in by_queue.items() if skipped else ():
+            text = f"{queue}: {self.describe(counts)} ({counts.total() / seconds:,.0f}/s)"
+            self.note("summary", text, kind=kind, queue=queue, seconds=round(seconds, 3), outcomes=counts)
+        if unshown:
+            self.note("summary", f"{unshown:,} more warnings like those above", level="warning")
+
+    def totals(self) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for handler, tally in self.tallies.items():
+            totals.update({_word(handler, kind): count for kind, count in dict(tally.outcomes).items()})
+        return totals
+
+    @staticmethod
+    def describe(counts: Counter[str]) -> str:
+        return ", ".join(f"{count:,} {word}" for word, count in counts.most_common()) or "no work"

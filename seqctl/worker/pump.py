@@ -1,0 +1,242 @@
+"""The loop between one source and the runner: settle what has finished, and claim for the free slots."""
+
+import os
+import select
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Literal
+
+from seqctl.errors import RejectedValueError, StoreError, UnreachableError
+from seqctl.policy.outcomes import COMPLETED, RELEASED
+from seqctl.work import POLL_S, Exchange, Source, Work
+from seqctl.worker.log import Log
+
+_SPLIT_FROM = 64  # with this many slots, claim half at a time: the store and the handlers then work at once
+_MAX_RETRY_S = 1.0
+
+
+class Crew:
+    """What the pumps of one worker share."""
+
+    def __init__(self, until: Literal["drain", "burst"] | None, log: Log, wake: Callable[[], None]) -> None:
+        self.until = until
+        self.log = log
+        self.wake = wake  # the worker's own thread
+        self.pumps: list[Pump] = []
+        self.start: Callable[[Sequence[Work]], None] = lambda works: None
+        self.stopping = False
+        self.activity = object()  # replaced whenever work is claimed or settled
+        self.alone = threading.Lock()  # held while a suspect waits for the worker to empty, and while it runs
+
+    def ring_all(self, but: "Pump | None" = None) -> None:
+        for pump in self.pumps:
+            if pump is not but:
+                pump.ring()
+
+    @property
+    def idle(self) -> bool:
+        activity = self.activity
+        return all(pump.idle_at is activity for pump in self.pumps)
+
+
+class Pump:
+    def __init__(self, source: Source, crew: Crew) -> None:
+        self.source = source
+        self.held: set[Work] = set()  # claimed and not yet settled
+        self.free = dict(source.slots)
+        self.trouble: str | None = None
+        self.turned_at = monotonic()
+        self.idle_at: object = None  # the crew's activity when this pump last found nothing to do
+        self.claiming = False
+        self.closed = False
+        self._crew = crew
+        self._most = {
+            queue: (size + 1) // 2 if size >= _SPLIT_FROM else size for queue, size in self.free.items()
+        }
+        self._finished: deque[Work] = deque()
+        self._unsettled: list[Work] = []
+        self._sleeping = False
+        self._bell, self._rope = os.pipe()
+        os.set_blocking(self._bell, False)
+        os.set_blocking(self._rope, False)
+        self._suspect: Work | None = None
+        self._suspect_started = False
+        self._wary: set[str] = set()  # queues whose last claim was a suspect: the next may be one too
+        self._checking: object = None
+        self._failures = 0
+        self._has_worked = False
+
+    def finish(self, work: Work) -> None:
+        self._finished.append(work)
+        if self._sleeping:
+            self._sleeping = False
+            self.ring()
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):  # it is ringing already
+            os.write(self._rope, b".")
+
+    def run(self) -> None:
+        try:
+            while not self.closed:
+                try:
+                    wait_s = self._turn()
+                except StoreError as error:
+                    self._failed(error)
+                else:
+                    self._sleep(POLL_S if wait_s is None else min(wait_s, POLL_S))
+                self.turned_at = monotonic()
+        finally:
+            self.source.close()
+
+    def _sleep(self, seconds: float) -> None:
+        self._sleeping = True
+        if seconds > 0 and not self._finished:
+            self.source.wait(self._bell, seconds)
+            self._hush()
+        self._sleeping = False
+
+    def _hush(self) -> None:
+        try:  # noqa: SIM105
+            os.read(self._bell, 4096)
+        except BlockingIOError:
+            pass
+
+    def _turn(self) -> float | None:
+        crew, finished, free = self._crew, self._unsettled, self.free
+        for _ in range(len(self._finished)):
+            finished.append(work := self._finished.popleft())
+            free[work.queue] += 1
+        activity, began = crew.activity, monotonic()
+        self.claiming = True  # before looking at `alone`, so that a suspect waits for this claim
+        try:
+            wanted = self._wanted()
+            result = self.source.exchange(finished, wanted)
+            for work in result.claimed:
+                work.renewed_at = began
+                free[work.queue] -= 1
+            self.held.update(result.claimed)
+        finally:
+            self.claiming = False
+        self._unsettled = []
+        if result.claimed:
+            self._dispatch(result)
+        elif wanted:
+            self._wary.clear()
+        if finished:
+            self._settled(finished, result.refused, began)
+        if self._failures:
+            crew.log.note("recovered", f"{self.source.label} is back")
+            self._failures, self.trouble = 0, None
+        self._has_worked = True
+        if finished or result.claimed:
+            crew.activity = object()
+        if crew.alone.locked() and self._tend_suspect(bool(finished)):
+            return 0
+        if crew.stopping and not self.held:
+            crew.wake()
+        elif crew.until and wanted and not self.held and result.wait_s != 0 and self._look_again(activity):
+            return 0
+        return result.wait_s
+
+    def _wanted(self) -> dict[str, int]:
+        if self._crew.stopping or self._crew.alone.locked():
+            return {}
+        if self._wary:
+            return {queue: 1 for queue in self._wary if self.free[queue]}
+        return {queue: min(free, self._most[queue]) for queue, free in self.free.items() if free}
+
+    def _dispatch(self, result: Exchange) -> None:
+        """Start the work, unless it includes something that may be killing workers: that runs alone."""
+        self._wary.clear()
+        if not (result.suspects or self._crew.stopping):
+            self._crew.start(result.claimed)
+            return
+        if result.suspects and self._crew.alone.acquire(blocking=False):
+            self._suspect, self._suspect_started = result.suspects[0], False
+            self._wary.add(self._suspect.queue)
+        for work in result.claimed:
+            if work is not self._suspect:
+                work.outcome = RELEASED
+                self._finished.append(work)
+
+    def _tend_suspect(self, settled_some: bool) -> bool:
+        """Returns whether the worker has just become free again."""
+        crew, suspect = self._crew, self._suspect
+        if suspect is None:
+            if settled_some:
+                crew.ring_all(but=self)
+        elif suspect not in self.held:
+            self._suspect = None
+            crew.alone.release()
+            crew.ring_all(but=self)
+            return True
+        elif not self._suspect_started and crew.stopping:
+            self._suspect_started, suspect.outcome = True, RELEASED
+            self._finished.append(suspect)
+        elif not self._suspect_started and not any(p.claiming or p.held - {suspect} for p in crew.pumps):
+            self._suspect_started = True
+            crew.log.about(suspect, "alone", "was lost with a worker before, so it runs alone")
+            crew.start([suspect])
+        return False
+
+    def _settled(self, finished: list[Work], refused: Sequence[Work], began: float) -> None:
+        self.held.difference_update(finished)
+        # After a lost reply, the first try may have been written. Within the lease, nobody else could have.
+        late = {
+            work
+            for work in refused
+            if not (self._failures and began < work.renewed_at + work.handler.lease_ms / 1000)
+            and work.outcome.kind != "detached"  # the outside system has answered already
+        }
+        for work in late:
+            self._crew.log.about(work, "refused", "was removed or taken over, so this answer changed nothing")
+        self._crew.log.settled([work for work in finished if work not in late] if late else finished)
+        for work in finished:
+            if work.outcome is not COMPLETED:  # an exception holds its frames, and they hold this work
+                work.outcome = work.outcome._replace(exception=None)
+
+    def _look_again(self, activity: object) -> bool:
+        """For --drain and --burst. Returns whether a fresh look is needed before calling this pump idle."""
+        crew = self._crew
+        if self.idle_at is crew.activity:
+            return False
+        if self._checking is not crew.activity or activity is not crew.activity:
+            self._checking = crew.activity
+            self.source.refresh()
+            return True
+        if crew.until == "burst" or not self.source.has_work():
+            self.idle_at = activity
+            crew.ring_all(but=self)
+            crew.wake()
+        return False
+
+    def _failed(self, error: StoreError) -> None:
+        if not self._has_worked and not isinstance(error, UnreachableError) and self._failures >= 3:
+            raise error  # not an outage: waiting would not help
+        if isinstance(error, RejectedValueError):
+            self._simplify_errors()
+        if self.trouble != str(error) or self._failures % 30 == 0:
+            self._crew.log.note("store_error", f"{error} Trying again.", level="error")
+        self.trouble = str(error)
+        self._failures += 1
+        events = select.poll()
+        events.register(self._bell, select.POLLIN)
+        events.poll(min(_MAX_RETRY_S, 0.025 * 2 ** min(self._failures, 10)) * 1000)
+        self._hush()
+
+    def _simplify_errors(self) -> None:
+        """A database in an old encoding refuses some characters, and one such error would block its batch."""
+        for work in self._unsettled:
+            error, trace = (
+                text and text.encode("ascii", "backslashreplace").decode() for text in work.outcome[2:4]
+            )
+            if error:
+                work.outcome = work.outcome._replace(error=error, traceback=trace)
+
+    def __del__(self) -> None:
+        os.close(self._bell)
+        os.close(self._rope)

@@ -1,0 +1,162 @@
+"""Several worker processes, restarted when they die or stop answering."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from seqctl.worker.log import Log
+from seqctl.worker.worker import Worker
+
+LINE_VARIABLE = "SEQCTL_SUPERVISOR_FD"
+
+_START_WITHIN_S = 300  # importing an app can be slow
+_HEALTHY_AFTER_S = 10
+_MAX_RESTART_DELAY_S = 30
+_EXIT_WITHIN_S = 8  # after the grace
+_USAGE = 2
+
+
+def report_to_supervisor(worker: Worker) -> None:
+    """In a child: send a byte on every tick, and stop when nobody is there to take it."""
+    if descriptor := os.environ.pop(LINE_VARIABLE, None):
+        line = socket.socket(fileno=int(descriptor))
+        line.set_inheritable(False)
+        line.setblocking(False)
+
+        def beat() -> None:
+            try:
+                line.send(b".")
+            except BlockingIOError:
+                pass
+            except OSError:
+                worker.on_tick = lambda: None
+                worker.stop()
+
+        worker.on_tick = beat
+
+
+@dataclass
+class _Child:
+    process: "subprocess.Popen[bytes] | None" = None
+    line: socket.socket | None = None
+    started_at: float = 0.0
+    answer_by: float = 0.0
+    restart_at: float = 0.0
+    quick_deaths: int = 0
+    finished: bool = False
+
+
+class Supervisor:
+    def __init__(
+        self, command: Sequence[str], count: int, log: Log, *, silent_s: float, grace_s: float, draining: bool
+    ) -> None:
+        self._command = command
+        self._children = [_Child() for _ in range(count)]
+        self._log = log
+        self._silent_s = silent_s
+        self._grace_s = grace_s
+        self._draining = draining
+        self._signals = 0
+        self._kill_at = float("inf")
+        self._ever_worked = False
+        self._exit_code = 0
+
+    def trouble(self) -> str | None:
+        return None if any(child.process for child in self._children) else "No worker process is running."
+
+    def run(self) -> int:
+        """Returns the exit code: zero only if every child's last end was clean."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        while not all(child.finished for child in self._children):
+            for child in self._children:
+                self._tend(child)
+            lines = {child.line: child for child in self._children if child.line}
+            for line in select.select(list(lines), [], [], 0.1)[0]:
+                self._listen(lines[line], line)
+        return 130 if self._signals > 1 else self._exit_code
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._signals += 1
+        self._stop(0 if self._signals > 1 else self._grace_s + _EXIT_WITHIN_S)
+
+    def _stop(self, within_s: float) -> None:
+        self._kill_at = min(self._kill_at, monotonic() + within_s)
+        for child in self._children:
+            if child.process:
+                child.process.terminate()
+
+    @property
+    def _stopping(self) -> bool:
+        return self._kill_at < float("inf")
+
+    def _listen(self, child: _Child, line: socket.socket) -> None:
+        with suppress(ConnectionError):
+            if line.recv(4096):
+                self._ever_worked, child.answer_by = True, monotonic() + self._silent_s
+                return
+        line.close()
+        child.line = None
+
+    def _tend(self, child: _Child) -> None:
+        now = monotonic()
+        if child.process is None:
+            child.finished |= self._stopping
+            if not child.finished and now >= child.restart_at:
+                self._spawn(child)
+        elif (code := child.process.poll()) is not None:
+            self._ended(child, child.process.pid, code)
+        elif now > min(child.answer_by, self._kill_at):
+            if now < self._kill_at:
+                self._log.note(
+                    "stuck", f"pid {child.process.pid} stopped answering, and is killed", level="error"
+                )
+            child.answer_by = float("inf")
+            child.process.kill()
+
+    def _spawn(self, child: _Child) -> None:
+        child.line, theirs = socket.socketpair()
+        with theirs:
+            # Its own process group, or Ctrl-C would reach it twice: from the terminal, and from us.
+            child.process = subprocess.Popen(
+                self._command,
+                env=os.environ | {LINE_VARIABLE: str(theirs.fileno())},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                process_group=0,
+            )
+        child.started_at = monotonic()
+        child.answer_by = child.started_at + _START_WITHIN_S
+        if self._stopping:  # the signal came while it was being started
+            child.process.terminate()
+
+    def _ended(self, child: _Child, pid: int, code: int) -> None:
+        if child.line:
+            self._listen(child, child.line)
+        if child.line:
+            child.line.close()
+        child.process = child.line = None
+        if self._stopping or (code == 0 and self._draining):
+            child.finished = True
+            if code not in (0, -signal.SIGTERM):  # SIGTERM ends one that had not started working
+                self._exit_code = self._exit_code or max(code, 1)
+        elif code >= _USAGE and not self._ever_worked:  # bad settings or no store: the child has said which
+            self._exit_code = code
+            self._stop(self._grace_s)
+        else:
+            quick = monotonic() - child.started_at < _HEALTHY_AFTER_S
+            child.quick_deaths = child.quick_deaths + 1 if quick else 0
+            delay_s = min(_MAX_RESTART_DELAY_S, 0.1 * 2 ** min(child.quick_deaths, 10))
+            child.restart_at = monotonic() + delay_s
+            how = (
+                f"exited with {code}"
+                if code >= 0
+                else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+            )
+            self._log.note("restart", f"pid {pid} {how}; another starts in {delay_s:g} s", level="error")
