@@ -23,6 +23,8 @@ from seqctl.policy.text import printable, redact
 _CHANNEL = "seqctl:wake"
 _RESUBSCRIBE_S = 30  # a silent subscription may be half-open, and a new one costs little
 _ENCRYPTED = ("rediss", "valkeys")
+# For the other clients that share a DSN. Here they would change the shape of replies, or repeat commands.
+_NOT_OURS = ("decode_responses", "protocol", "retry_on_timeout", "retry_on_error", "max_connections")
 
 
 def _load_scripts() -> dict[str, tuple[str, str]]:
@@ -52,13 +54,18 @@ def _open(dsn: str) -> tuple[Any, str]:
         raise InvalidInputError(
             "Write the Redis DSN as redis://:password@host:6379/0; the database is a number."
         )
+    if "," in hosts and variant != "sentinel":
+        raise InvalidInputError("A Redis DSN names one host. For Sentinel, start it with redis+sentinel://.")
     label = printable(f"redis {place}")
+    params = {name: value for name, value in params.items() if name not in _NOT_OURS}
+    if "ssl_cert_reqs" in params:  # Celery's spelling is CERT_REQUIRED
+        params["ssl_cert_reqs"] = params["ssl_cert_reqs"].lower().removeprefix("cert_")
     # No retries: after a lost reply, a repeated command would run twice.
     given: dict[str, Any] = {
         "socket_timeout": 4,
         "socket_connect_timeout": 2,
         "socket_keepalive": True,
-        "retry": Retry(NoBackoff(), 0),
+        "retry": Retry(NoBackoff(), 0),  # type: ignore[no-untyped-call]
         "protocol": 2,
         "max_connections": 2**31,
     }
