@@ -1,0 +1,191 @@
+"""What is wrong, in plain words, each with the command to try."""
+
+import time
+from collections.abc import Iterator
+from shlex import quote
+from typing import NamedTuple
+
+from seqctl.monitor.overview import Overview, QueueRow
+from seqctl.monitor.trends import Trends
+from seqctl.policy.text import plural, redact
+from seqctl.policy.units import format_age
+from seqctl.stores import Stores
+from seqctl.triage.selection import Group, Selection, group_by_cause
+from seqctl.triage.shelf import Shelf
+
+BEHIND_AFTER_MS = 60_000
+DETACHED_AFTER_MS = 3_600_000
+OVERDUE_AFTER_MS = 10_000
+OLD_TRANSACTION_MS = 300_000
+OLD_TRANSACTION_WRITES = 100_000  # transactions since it began
+SAMPLE = 5000
+_TOP_CAUSES = 3
+_MOST_OF_A_KIND = 4
+_RESAMPLE_S = 5
+
+
+class Finding(NamedTuple):
+    code: str
+    text: str
+    command: str | None = None
+
+
+class Diagnosis(NamedTuple):
+    findings: list[Finding]
+    causes: list[tuple[str, Group]]  # of "dead" or of "jobs"
+    sampled: list[str]
+
+
+class Examiner:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._causes: dict[str, tuple[float, list[Group]]] = {}
+
+    def examine(self, overview: Overview, trends: Trends | None = None) -> Diagnosis:
+        findings = [*_workers(overview), *_waiting(overview, trends), *_jobs(overview), *_schedules(overview)]
+        causes, sampled = [], []
+        for kind, of, noun in (("messages", "dead", "dead letter"), ("jobs", "jobs", "failed job")):
+            if total := sum(row.gave_up for row in overview.queues if row.kind == kind):
+                findings.append(Finding(of, f"{plural(total, noun)} to decide on.", f"seqctl {of} causes"))
+                causes += [(of, group) for group in self._top_causes(of)]
+                sampled += [f"the first {SAMPLE:,} of {plural(total, noun)}"] * (total > SAMPLE)
+        return Diagnosis([*_capped(findings), *self._store()], causes, sampled)
+
+    def _top_causes(self, of: str) -> list[Group]:
+        if of not in self._causes or time.monotonic() > self._causes[of][0] + _RESAMPLE_S:
+            shelf: Shelf = self._stores.jobs if of == "jobs" else self._stores.driver.dead
+            records = Selection(state="failed" if of == "jobs" else None, limit=SAMPLE).records(shelf)
+            self._causes[of] = time.monotonic(), group_by_cause(records)[:_TOP_CAUSES]
+        return self._causes[of][1]
+
+    def _store(self) -> Iterator[Finding]:
+        for risk, fix in self._stores.driver.warnings():
+            yield Finding("redis", risk, fix)
+        if self._stores.backend == "memory":
+            yield Finding(
+                "memory", "Messages are not shown: with SEQ_QUEUE=memory they are inside the worker."
+            )
+        db = self._stores.db
+        for pid, age_ms, writes, name in db.rows(db.queries("db")("oldest_transaction")) if db else ():
+            if (age_ms or 0) > OLD_TRANSACTION_MS or writes > OLD_TRANSACTION_WRITES:
+                age = f"for {format_age(age_ms)}" if age_ms else f"through {writes:,} others"
+                who = f"pid {pid}, {name}" if name else f"pid {pid}"
+                text = f"A transaction ({who}) has been open {age}. It holds back vacuum, which slows every claim."
+                yield Finding("old_transaction", text, f"psql -c 'select pg_terminate_backend({pid})'")
+
+
+def _capped(findings: list[Finding]) -> Iterator[Finding]:
+    """Fifty queues with one problem must not push the others off the screen."""
+    for code in dict.fromkeys(finding.code for finding in findings):
+        alike = [finding for finding in findings if finding.code == code]
+        yield from alike[:_MOST_OF_A_KIND]
+        if len(alike) > _MOST_OF_A_KIND:
+            yield Finding(code, f"And {len(alike) - _MOST_OF_A_KIND:,} more like that.")
+
+
+def _workers(overview: Overview) -> Iterator[Finding]:
+    for worker in overview.workers or ():
+        who = f"Worker {worker.report.pid} on {worker.report.host}"
+        if worker.lost:
+            # Once a replacement is up, an old loss is history.
+            if worker.heartbeat_age_ms < 300_000 or not overview.working:
+                text = f"{who} went silent {format_age(worker.heartbeat_age_ms)} ago without shutting down."
+                yield Finding("lost_worker", text, "seqctl queues workers")
+        elif worker.report.trouble:
+            yield Finding("failing_worker", f"{who} cannot work: {worker.report.trouble}")
+        elif not worker.report.online:
+            yield Finding("offline", f"{who} is offline, so jobs that need the network wait.")
+
+
+def _waiting(overview: Overview, trends: Trends | None) -> Iterator[Finding]:
+    unserved = []
+    for row in overview.queues:
+        if row.pause:
+            yield Finding("paused", row.pause_text(overview.now), f"seqctl queues resume {quote(row.queue)}")
+        elif not row.ready:
+            continue
+        elif any(worker.handles(row.kind, row.queue) for worker in overview.working):
+            yield from _behind(overview, row, bool(trends and trends[row.key].growing))
+        elif overview.workers is None or (overview.job_locks is not None and row.kind == "messages"):
+            if (
+                row.oldest_ms or 0
+            ) > BEHIND_AFTER_MS:  # its workers may be open-sequence's, which we cannot see
+                text = f"The oldest of {_ready(row)} has waited {format_age(row.oldest_ms or 0)}."
+                yield Finding(
+                    "behind",
+                    f"{text} Its workers are down or behind.",
+                    f"seqctl queues stats {quote(row.queue)} --watch",
+                )
+        else:
+            unserved.append(row)
+    if unserved and not overview.working:
+        yield Finding(
+            "no_worker",
+            f"No live worker, and work is waiting: {', '.join(map(_ready, unserved[:6]))}.",
+            "seqctl worker",
+        )
+    for row in unserved if overview.working else ():
+        yield Finding(
+            "no_handler", f"No live worker handles {_ready(row)}.", f"seqctl worker -q {quote(row.queue)}"
+        )
+
+
+def _ready(row: QueueRow) -> str:
+    return f"{plural(row.ready, row.kind[:-1])} in {row.queue}"
+
+
+def _behind(overview: Overview, row: QueueRow, growing: bool) -> Iterator[Finding]:
+    age_ms = row.oldest_ms or 0
+    if row.kind == "jobs":
+        due = [
+            c
+            for c in overview.job_counts
+            if c.queue == row.queue and c.due and c.stage in ("new", "parked", "ready")
+        ]
+        orphans = {
+            c.type for c in due if not any(w.handles("jobs", c.queue, c.type) for w in overview.working)
+        }
+        for type in sorted(orphans):
+            waiting = plural(sum(c.due for c in due if c.type == type), "job")
+            text = f"No live worker has a handler for the type {type}: {waiting} waiting in {row.queue}."
+            yield Finding("no_handler", text, f"seqctl jobs list --type {quote(type)} --state pending")
+        age_ms = max((c.oldest_us // 1000 for c in due if c.type not in orphans), default=0)
+    if age_ms <= BEHIND_AFTER_MS and not (growing and age_ms > 2000):
+        return
+    slots = [s for worker in overview.working for s in worker.report.slots if (s.queue, s.kind) == row.key]
+    state = f"{row.queue} is {'growing' if growing else 'behind'}: its oldest has waited {format_age(age_ms)}"
+    if row.kind == "jobs" and 2 * sum(s.busy for s in slots) < sum(s.size for s in slots):
+        text = f"{state} although slots are free. A limit or an order key may be holding jobs back; `jobs why ID` tells."
+        yield Finding("held_back", text, f"seqctl jobs list -q {quote(row.queue)} --state pending --limit 5")
+    else:
+        text = f"{state} while workers are up. Add a replica or raise SEQ_CONCURRENCY."
+        yield Finding(
+            "behind",
+            text,
+            f"seqctl worker -q {quote(row.queue)} --concurrency {2 * max(s.size for s in slots)}",
+        )
+
+
+def _jobs(overview: Overview) -> Iterator[Finding]:
+    for count in overview.job_counts:
+        listing = f"seqctl jobs list --type {quote(count.type)} --state {count.stage}"
+        if count.stage == "detached" and count.oldest_us // 1000 > DETACHED_AFTER_MS:
+            text = f"{plural(count.total, 'job')} of type {count.type} detached, the oldest for {format_age(count.oldest_us / 1000)}."
+            yield Finding("detached", f"{text} Each waits for `jobs complete` or `jobs fail`.", listing)
+        elif count.stage == "active" and count.lost:
+            text = f"{plural(count.lost, 'job')} of type {count.type} held by a lost worker. A live one takes them back."
+            yield Finding("lost_jobs", text, f"seqctl worker -q {quote(count.queue)}")
+
+
+def _schedules(overview: Overview) -> Iterator[Finding]:
+    for schedule in overview.schedules:
+        run = f"seqctl schedules run {quote(schedule.name)}"
+        if schedule.overdue_ms > OVERDUE_AFTER_MS:
+            declared = any(
+                worker.handles("schedules", "schedules", schedule.name) for worker in overview.working
+            )
+            text = f"The schedule {schedule.name} is {format_age(schedule.overdue_ms)} overdue"
+            yield Finding("overdue", f"{text}." if declared else f"{text}, and no live worker has it.", run)
+        elif schedule.last_outcome == "failed":
+            error = redact((schedule.last_detail or "").partition("\n")[0][:200])
+            yield Finding("schedule_failed", f"The schedule {schedule.name} failed: {error}", run)

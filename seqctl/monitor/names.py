@@ -1,0 +1,58 @@
+"""Telling an empty queue from a misspelt one."""
+
+from seqctl.errors import NotFoundError, suggestion
+from seqctl.monitor.overview import look
+from seqctl.policy.options import BUILT_IN_QUEUES
+from seqctl.settings import Settings
+from seqctl.stores import Stores
+
+
+def _known_queues(stores: Stores, settings: Settings) -> set[str]:
+    """Those that can be found without counting anything."""
+    known = {
+        *BUILT_IN_QUEUES,
+        *settings.queues,
+        *(table.get("queue", "default") for table in settings.types.values()),
+    }
+    layout = stores.layout()
+    if layout.messages or not stores.messages_in_db:
+        known.update(stores.driver.queues())
+    if layout.version:
+        known.update(limits.queue for limits in stores.job_store().types().values())
+    return known
+
+
+def require(
+    stores: Stores, settings: Settings, *, queue: str | None = None, type: str | None = None, advice: str = ""
+) -> None:
+    """Raise if nothing in the store or the settings has ever heard of this queue or type."""
+    if queue is not None and queue not in (known := _known_queues(stores, settings)):
+        known.update(row.queue for row in look(stores).queues)
+        if queue not in known:
+            others = suggestion(queue, known) or " See: seqctl queues stats"
+            raise NotFoundError(
+                f"No queue named {queue!r} holds anything or has had a worker.{others}{advice}"
+            )
+    if type is not None and type not in (known := {*settings.types, *stores.job_store().types()}):
+        known.update(count.type for count in stores.jobs.counts())
+        if type not in known:
+            raise NotFoundError(
+                f"No job has the type {type!r}, and no worker has handled it.{suggestion(type, known)}"
+            )
+
+
+def misspelt_queue(stores: Stores, settings: Settings, queue: str) -> str | None:
+    """A warning, when a new queue's name is close to an old one's."""
+    known = _known_queues(stores, settings)
+    close = "" if queue in known else suggestion(queue, known)
+    return close and f"{queue!r} is a new queue.{close}"
+
+
+def unhandled(stores: Stores, type: str, queue: str | None) -> str | None:
+    """A warning, when the workers seen so far would not run such a job."""
+    types = stores.job_store().types()
+    if type not in types:
+        return f"No worker has handled the type {type!r} yet.{suggestion(type, types)}" if types else None
+    if queue not in (None, types[type].queue):
+        return f"Workers handle {type!r} in the queue {types[type].queue!r}, so it will wait in {queue!r}."
+    return None

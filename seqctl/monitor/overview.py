@@ -1,0 +1,118 @@
+"""One look at every queue, worker and schedule. It only reads."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from seqctl.db.pauses import Pause
+from seqctl.fleet.registry import Registry, WorkerRecord
+from seqctl.fleet.schedules import ScheduleRecord, list_schedules
+from seqctl.jobs.shelf import JobCounts
+from seqctl.messages.driver import Counts
+from seqctl.policy.options import BUILT_IN_QUEUES
+from seqctl.policy.units import format_age, format_time
+from seqctl.stores import Stores
+
+
+@dataclass
+class QueueRow:
+    queue: str
+    kind: Literal["messages", "jobs"]
+    depth: int = 0  # ready, delayed and active
+    ready: int = 0
+    active: int = 0
+    oldest_ms: int | None = None
+    gave_up: int = 0  # dead letters or failed jobs
+    pause: Pause | None = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.queue, self.kind
+
+    @property
+    def delayed(self) -> int:
+        return self.depth - self.ready - self.active
+
+    def pause_text(self, now: int) -> str:
+        reason, until = self.pause or (None, None)
+        length = f" for another {format_age((until - now) / 1000)}" if until else ""
+        return f"{self.queue} is paused{length}: {reason or 'no reason given'}"
+
+    def as_json(self) -> dict[str, Any]:
+        reason, until = self.pause or (None, None)
+        return {
+            **{
+                name: getattr(self, name)
+                for name in ("queue", "kind", "depth", "ready", "delayed", "active", "oldest_ms")
+            },
+            "dead" if self.kind == "messages" else "failed": self.gave_up,
+            "paused": self.pause is not None,
+            "pause_reason": reason,
+            "paused_until": until and format_time(until),
+        }
+
+
+@dataclass
+class Overview:
+    now: int
+    queues: list[QueueRow] = field(default_factory=list)
+    job_counts: list[JobCounts] = field(default_factory=list)
+    workers: list[WorkerRecord] | None = None  # None when the store keeps no record of them
+    schedules: list[ScheduleRecord] = field(default_factory=list)
+    job_locks: dict[str, int | None] | None = None  # open-sequence's scheduler, where it is installed
+
+    @property
+    def working(self) -> list[WorkerRecord]:
+        return [worker for worker in self.workers or () if worker.working]
+
+
+def look(stores: Stores, only: Collection[str] | None = None, *, in_worker: bool = False) -> Overview:
+    """Messages in memory are left out, unless this is the process that holds them."""
+    layout, db = stores.layout(), stores.db
+    overview = Overview(db.now() if db else stores.driver.dead.now())
+    if db and layout.version:
+        overview.job_counts = stores.jobs.counts()
+        overview.workers, overview.schedules = Registry(db).all(), list_schedules(db)
+    if db and layout.job_locks:
+        overview.job_locks = dict(db.rows(db.queries("fleet")("job_locks")))
+    rows = {row.key: row for row in _job_rows(overview.job_counts)}
+    kinds: list[Any] = ["jobs"]
+    live = [worker for worker in overview.workers or () if not worker.lost]
+    if (stores.backend != "memory" or in_worker) and (layout.messages or not stores.messages_in_db):
+        kinds.append("messages")
+        for queue, counts in (dict.fromkeys(BUILT_IN_QUEUES, Counts()) | stores.driver.counts()).items():
+            # The storage formats do not tell a message in flight from a delayed one, but its worker does.
+            busy = sum(
+                s.busy for w in live for s in w.report.slots if (s.queue, s.kind) == (queue, "messages")
+            )
+            active = min(busy, counts.depth - counts.ready)
+            rows[queue, "messages"] = QueueRow(
+                queue, "messages", *counts[:2], active, counts.oldest_ms, counts.dead
+            )
+    pauses = stores.pauses()
+    job_queues = {limits.queue for limits in stores.job_store().types().values()} if layout.version else set()
+    served = [(slots.queue, slots.kind) for worker in live for slots in worker.report.slots]
+    named = {*pauses["jobs"], *pauses["messages"], *(only or ())} - {queue for queue, _ in (*rows, *served)}
+    for queue, kind in (*served, *((queue, "jobs" if queue in job_queues else kinds[-1]) for queue in named)):
+        if kind in kinds:
+            rows.setdefault((queue, kind), QueueRow(queue, kind))  # type: ignore[arg-type]
+    for row in rows.values():
+        row.pause = pauses[row.kind].get(row.queue)
+    overview.queues = [rows[key] for key in sorted(rows) if not only or key[0] in only]
+    return overview
+
+
+def _job_rows(counts: Sequence[JobCounts]) -> list[QueueRow]:
+    rows: dict[str, QueueRow] = {}
+    for count in counts:
+        row = rows.setdefault(count.queue, QueueRow(count.queue, "jobs"))
+        if count.stage == "failed":
+            row.gave_up += count.total
+            continue
+        row.depth += count.total
+        if count.stage in ("active", "detached"):
+            row.active += count.total
+        elif count.due:
+            row.ready += count.due
+            row.oldest_ms = max(row.oldest_ms or 0, count.oldest_us // 1000)
+    return list(rows.values())

@@ -1,0 +1,172 @@
+"""The health endpoints, on a thread of their own so that no handler can block them."""
+
+import asyncio
+import hmac
+import socket
+import threading
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, Generic, TypeVar
+from uuid import uuid4
+
+from aiohttp import web
+
+from seqctl.errors import InvalidInputError, SeqctlError, UnreachableError
+from seqctl.fleet.registry import Report
+from seqctl.monitor import health, metrics
+from seqctl.monitor.overview import look
+from seqctl.settings import Settings
+from seqctl.stores import Stores
+
+T = TypeVar("T")
+
+_PATIENCE_S = 3.5
+
+
+class _Shared(Generic[T]):
+    """One reading for all who ask, kept for five times what it cost: scrapers cannot load the store."""
+
+    def __init__(self, read: Callable[[], T]) -> None:
+        self._read = read
+        self._reading: asyncio.Future[T] | None = None
+        self._stale_at = 0.0
+        self._patience_s = _PATIENCE_S
+
+    def _timed(self) -> T:
+        began = time.monotonic()
+        try:
+            value = self._read()
+        finally:
+            self._stale_at = time.monotonic() + 0.25
+        took = time.monotonic() - began
+        self._stale_at += min(5 * took, 10)
+        self._patience_s = max(_PATIENCE_S, 2 * took)
+        return value
+
+    async def get(self) -> T:
+        if self._reading is None or (self._reading.done() and time.monotonic() >= self._stale_at):
+            self._reading = asyncio.ensure_future(asyncio.to_thread(self._timed))
+            self._reading.add_done_callback(lambda reading: reading.exception())
+        try:
+            return await asyncio.wait_for(asyncio.shield(self._reading), self._patience_s)
+        except TimeoutError:
+            raise UnreachableError("The store is not answering.") from None
+
+
+def _envelope(status: int, **body: Any) -> web.Response:
+    meta = {"request_id": f"req_{uuid4().hex}"}
+    return web.json_response({"success": status == 200, **body, "meta": meta}, status=status)
+
+
+def _refusal(status: int, code: str, message: str) -> web.Response:
+    return _envelope(status, error={"code": code, "message": message})
+
+
+async def _guarded(
+    secret: str | None, answer: Callable[[], Awaitable[web.Response]], request: web.Request
+) -> web.Response:
+    given = request.headers.get("Authorization", "").encode(errors="surrogateescape")
+    if not secret or not hmac.compare_digest(given, f"Bearer {secret}".encode(errors="surrogateescape")):
+        return _refusal(401, "UNAUTHORIZED", "The bearer token is missing or wrong.")
+    return await answer()
+
+
+def _bind(listen: str) -> socket.socket:
+    host, _, port = listen.strip().removeprefix("http://").rpartition(":")
+    if not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
+        raise InvalidInputError("--listen takes HOST:PORT, such as 127.0.0.1:8080 or 0.0.0.0:8080.")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host.strip("[]") or "127.0.0.1", int(port)), family=family)
+    except OSError as error:
+        raise InvalidInputError(
+            f"Cannot listen on {listen}: {error.strerror}. Choose another --listen."
+        ) from None
+
+
+class Server:
+    """`trouble` and `reports` are those of the worker in this process; without them, it speaks for the fleet."""
+
+    def __init__(
+        self,
+        stores: Stores,
+        settings: Settings,
+        trouble: Callable[[], str | None] = lambda: None,
+        reports: Callable[[], Mapping[str, Report]] | None = None,
+    ) -> None:
+        self._stores = stores
+        self._settings = settings
+        self._trouble = trouble
+        self._reports = reports
+        self._overview = _Shared(partial(look, stores, in_worker=reports is not None))
+        self._ping = _Shared(self._reach)
+
+    def start(self, listen: str) -> str:
+        """Returns the URL that it answers on."""
+        bound = _bind(listen)
+        host, port = bound.getsockname()[:2]
+        threading.Thread(
+            target=lambda: asyncio.run(self._serve(bound)), name="seqctl-http", daemon=True
+        ).start()
+        return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+    async def _serve(self, bound: socket.socket) -> None:
+        key, token = self._settings.admin_key, self._settings.admin_token
+        app = web.Application()
+        app.router.add_get(health.KEY_PATH, partial(_guarded, key, self._health))
+        app.router.add_get(health.TOKEN_PATH, partial(_guarded, token, self._health))
+        app.router.add_get("/metrics", partial(_guarded, token, self._metrics))
+        app.router.add_get("/healthz", self._alive)
+        app.router.add_get("/readyz", self._ready)
+        app.router.add_route("*", "/{path:.*}", self._not_found)
+        runner = web.AppRunner(app, access_log=None)
+        await runner.setup()
+        await web.SockSite(runner, bound).start()
+        await asyncio.Event().wait()
+
+    async def _health(self) -> web.Response:
+        try:
+            return _envelope(200, data=health.document(await self._overview.get()))
+        except SeqctlError as error:
+            return _refusal(503, "INTERNAL_ERROR", str(error))
+
+    async def _metrics(self) -> web.Response:
+        try:
+            overview = await self._overview.get()
+        except SeqctlError:
+            overview = None
+        fleet = {
+            worker.id: worker.report for worker in (overview and overview.workers) or () if not worker.lost
+        }
+        body = metrics.render(overview, self._reports() if self._reports else fleet)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def _alive(self, request: web.Request) -> web.Response:
+        return web.json_response({"ok": True})
+
+    def _reach(self) -> None:
+        self._stores.layout()
+        self._stores.driver.dead.now()
+        if self._stores.db and not self._stores.messages_in_db:
+            self._stores.db.now()
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        # Anyone may ask, so the reason names no host.
+        try:
+            await self._ping.get()
+            reason = self._trouble() and "the worker is not taking work; its log says why"
+        except SeqctlError as error:
+            reason = (
+                "the store is unreachable"
+                if isinstance(error, UnreachableError)
+                else "the store is not usable"
+            )
+        return (
+            web.json_response({"ok": False, "reason": reason}, status=503)
+            if reason
+            else await self._alive(request)
+        )
+
+    async def _not_found(self, request: web.Request) -> web.Response:
+        return _refusal(404, "NOT_FOUND", "There is no such endpoint.")
