@@ -52,6 +52,11 @@ class Selection:
         )
 
     @property
+    def narrowed(self) -> bool:
+        """Whether an id that exists may still be left out."""
+        return self.filtered or self.limit is not None
+
+    @property
     def scope(self) -> Scope:
         numbers = None if self.ids is None else array("q", sorted({number_of(id) for id in self.ids}))
         return Scope(numbers, self.queue, self.type, self.state)

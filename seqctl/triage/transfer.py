@@ -30,15 +30,17 @@ def export(records: Iterable[Record], file: IO[bytes]) -> "array[int]":
     return written
 
 
+def refuse_existing(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InvalidInputError(f"{path} exists, and an export overwrites nothing. Choose a new name.")
+
+
 def export_to(records: Iterable[Record], path: Path) -> "array[int]":
     """Write a new private file, and return only when it is safely on disk."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except FileExistsError:
-        raise InvalidInputError(
-            f"{path} exists, and an export overwrites nothing. Choose a new name."
-        ) from None
     except OSError as error:
+        refuse_existing(path)
         raise InvalidInputError(f"Cannot create {path}: {error.strerror}.") from None
     try:
         with open(descriptor, "wb") as file:

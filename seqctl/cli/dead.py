@@ -1,0 +1,98 @@
+"""seqctl dead"""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+import typer
+
+from seqctl.app import App
+from seqctl.cli import changing, flags, output, selecting, shelves, views
+from seqctl.cli.writes import Write, write_flags
+from seqctl.messages.dead import DeadLetter
+from seqctl.policy import options
+from seqctl.policy.causes import cause_of
+from seqctl.triage.shelf import Shelf
+from seqctl.triage.transfer import shown_error
+
+commands = flags.new_app(no_args_is_help=True)
+
+
+@flags.callback(commands)
+def dead() -> None:
+    """Look into dead letters, and move them back.
+
+    Example:
+      seqctl dead causes
+    """
+
+
+def _open() -> tuple[App, Shelf]:
+    app = flags.connect(messages=True)
+    return app, app.driver.dead
+
+
+def _table(letters: Iterable[DeadLetter], now: int) -> Iterator[output.Line]:
+    rows = (
+        [
+            d.id,
+            d.queue,
+            str(d.read_count),
+            views.relative(d.gave_up_at or 0, now),
+            views.first_line(d.error),
+            views.payload(d.raw),
+        ]
+        for d in letters
+    )
+    headers = ["ID", "QUEUE", "READS", "DIED", "REASON", "PAYLOAD"]
+    return output.table(headers, rows, right=["READS"], cut=["REASON", "PAYLOAD"])
+
+
+KIND = selecting.Kind(
+    "dead", "dead letter", "requeued, removed or never existed", selecting.select_flags, _open, _table
+)
+shelves.add_shared_commands(commands, KIND)
+
+
+@flags.command(commands)
+def show(id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """Show one dead letter in full.
+
+    Example:
+      seqctl dead show 42
+    """
+    _, shelf = _open()
+    letter: DeadLetter = KIND.one(shelf, id)
+    cause, now = cause_of(letter.error).id, shelf.now()
+    if flags.given.json:
+        output.show_json(letter.as_json() | {"cause": cause})
+        return
+    facts = [
+        ("Dead letter", letter.id),
+        ("Queue", letter.queue),
+        ("Reads", str(letter.read_count)),
+        ("Created", views.moment(letter.created_at, now)),
+        ("Died", views.moment(letter.gave_up_at, now)),
+        ("Cause", cause),
+    ]
+    reason = views.block("Reason", shown_error(letter.error) or "(none given)")
+    output.show([*output.fields(facts), *reason, *views.payload_block(letter.raw)])
+
+
+@flags.command(commands)
+@flags.sharing(chosen=selecting.select_flags, write=write_flags)
+def requeue(
+    chosen: selecting.Chosen,
+    write: Write,
+    rate: changing.Rate = None,
+    to: Annotated[str | None, typer.Option(metavar="Q", help="Send them to this queue instead.")] = None,
+) -> None:
+    """Move dead letters back to their queue.
+
+    Each takes a new id, and its read count starts again.
+
+    Example:
+      seqctl dead requeue --error 'HTTP 503' --rate 20/s
+    """
+    changing.revive(
+        KIND, "requeue", chosen, write, rate, None if to is None else options.check("queue", to, " (--to)")
+    )

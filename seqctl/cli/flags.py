@@ -1,0 +1,149 @@
+"""The global flags, and declaring commands so that they all take them."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from seqctl.cli import output
+from seqctl.errors import InvalidInputError, UnreachableError
+
+if TYPE_CHECKING:
+    from seqctl.app import App
+    from seqctl.messages.driver import Driver
+    from seqctl.settings import Settings
+
+Command = Callable[..., Any]
+
+
+@dataclass
+class Given:
+    """What this run of the program was given."""
+
+    arguments: Sequence[str] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+    json: bool = False
+    debug: bool = False
+    exit_hard: bool = False
+
+
+given = Given()
+
+
+def reset(arguments: Sequence[str]) -> None:
+    vars(given).update(vars(Given(arguments)))
+
+
+def _global_flags(
+    db: Annotated[
+        str | None, typer.Option(metavar="DSN", help="Postgres or SQLite database (SEQ_DB_DSN).")
+    ] = None,
+    backend: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where messages live (SEQ_QUEUE).")
+    ] = None,
+    redis: Annotated[str | None, typer.Option(metavar="DSN", help="Redis server (SEQ_REDIS_DSN).")] = None,
+    config: Annotated[str | None, typer.Option(metavar="FILE", help="Settings file (SEQ_CONFIG).")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Print tracebacks.")] = False,
+) -> None:
+    values = {"db_dsn": db, "backend": backend, "redis_dsn": redis, "config": config}
+    given.settings |= {name: value for name, value in values.items() if value is not None}
+    given.json |= json
+    given.debug |= debug
+
+
+GLOBAL_FLAGS = tuple(inspect.signature(_global_flags).parameters)
+
+
+def sharing(**groups: Command) -> Callable[[Command], Command]:
+    """Give a command the parameters of other functions. Each one's result becomes the argument of its name."""
+
+    def decorate(function: Command) -> Command:
+        own = inspect.signature(function).parameters
+        shared = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        @wraps(function)
+        def command(**arguments: Any) -> Any:
+            results = {name: groups[name](**{p: arguments.pop(p) for p in shared[name]}) for name in groups}
+            return function(**arguments, **{name: result for name, result in results.items() if name in own})
+
+        names = [*own, *(name for name in groups if name not in own)]
+        parameters = [p for name in names for p in (shared[name].values() if name in shared else [own[name]])]
+        command.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        del command.__wrapped__
+        return command
+
+    return decorate
+
+
+def new_app(**options: Any) -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,  # plain help: nothing in it is read as markup, and piped it has no boxes
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        **options,
+    )
+
+
+def _declare(
+    register: Callable[..., Callable[[Command], Command]], function: Command, **words: str
+) -> Command:
+    @wraps(function)
+    def guarded(**arguments: Any) -> Any:
+        try:
+            function(**arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:  # `| head` has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+    text, _, example = inspect.cleandoc(function.__doc__ or "").format(**words).partition("Example:")
+    summary = text.partition("\n\n")[0]
+    register(help=text.strip(), short_help=summary, epilog=f"\b\nExample:{example}")(
+        sharing(_=_global_flags)(guarded)
+    )
+    return function
+
+
+def command(app: typer.Typer, name: str | None = None, **words: str) -> Callable[[Command], Command]:
+    """Declare a command. Its docstring is its help, with `words` filled in, and ends with an example."""
+    return lambda function: _declare(lambda **help: app.command(name, **help), function, **words)
+
+
+def callback(app: typer.Typer) -> Callable[[Command], Command]:
+    return lambda function: _declare(app.callback, function)
+
+
+def settings() -> "Settings":
+    from seqctl.settings import load_settings
+
+    return load_settings(**given.settings)
+
+
+def connect(*, messages: bool = False, reachable: bool = True) -> "App":
+    """An app with no handlers, on the store that the settings name. Says which store that is."""
+    from seqctl.app import App
+
+    app = App(**given.settings)
+    if app.stores.backend == "memory" and (messages or not app.settings.db_dsn):
+        raise InvalidInputError(
+            "With SEQ_QUEUE=memory the queues are inside the worker's process, where no command can see them.\n"
+            "Use app.driver there, or switch to a store with: unset SEQ_QUEUE; seqctl init"
+        )
+    output.hint(f"Store: {app.stores.label}")
+    try:
+        app.stores.layout()
+    except UnreachableError:
+        if reachable:
+            raise
+    return app
+
+
+def driver() -> "Driver":
+    return connect(messages=True).driver

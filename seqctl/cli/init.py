@@ -1,0 +1,129 @@
+"""seqctl init"""
+
+import os
+from dataclasses import replace
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli_w
+import typer
+
+from seqctl.cli import flags, output
+from seqctl.db import dsn, schema
+from seqctl.errors import InvalidInputError, MissingTablesError
+from seqctl.settings import FILE_NAME, VARIABLES, Settings, load_settings
+from seqctl.stores import Stores
+
+commands = flags.new_app()
+
+EMBEDDED_DSN = "sqlite:///seqctl.db"
+
+
+def template(name: str) -> str:
+    return files("seqctl.cli").joinpath("templates", f"{name}.txt").read_text()
+
+
+def write_new(path: Path, text: str) -> bool:
+    """Returns False, and writes nothing, if the file exists."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        if path.exists():
+            return False
+        raise InvalidInputError(f"Cannot write {path}: {error.strerror}.") from None
+    return True
+
+
+@flags.command(commands)
+def init(
+    app: Annotated[str | None, typer.Option(metavar="A", help="module:attribute; written if absent.")] = None,
+    sql: Annotated[bool, typer.Option("--sql", help="Only print the SQL that it would run.")] = False,
+) -> None:
+    """Write seqctl.toml, and create or upgrade the tables.
+
+    With no store set, it makes an embedded SQLite one. It overwrites no file, and writes no password.
+
+    Example:
+      seqctl init --app tasks:app
+    """
+    given = dict(flags.given.settings)
+    path = Path(given.pop("config", None) or os.environ.get("SEQ_CONFIG") or FILE_NAME)
+    settings = load_settings(path if path.exists() else os.devnull, **given, app=app)
+    if sql:
+        _print_sql(settings)
+        return
+    starter = _starter(app) if app else None
+    saved = {
+        name: value for name, value in given.items() if not (name.endswith("_dsn") and _has_password(value))
+    }
+    if not (settings.db_dsn or settings.backend or settings.redis_dsn):
+        if path.exists():
+            raise InvalidInputError(
+                f'{path} names no store. Add db_dsn = "{EMBEDDED_DSN}" to it, or set SEQ_DB_DSN.'
+            )
+        saved["db_dsn"] = EMBEDDED_DSN
+        settings = replace(settings, db_dsn=f"sqlite:///{path.absolute().parent / 'seqctl.db'}")
+    stores = Stores(settings)
+    output.hint(f"Store: {stores.label}")
+    changed = stores.prepare()
+    stores.driver.queues()  # Redis has no tables, but it should be there
+    written = [str(path)] * write_new(path, tomli_w.dumps(saved | ({"app": app} if app else {})))
+    if starter and write_new(*starter):
+        written.append(str(starter[0]))
+    if flags.given.json:
+        output.show_json({"store": stores.label, "written": written, "migrated": changed})
+        return
+    tables = "Created or upgraded the tables." if changed else "The tables are up to date."
+    output.show([*(f"Wrote {name}." for name in written), *[tables] * bool(stores.db)])
+    for name in given.keys() - saved.keys():
+        output.hint(f"The DSN has a password, so it is not saved. Export it as {VARIABLES[name]}.")
+    if str(path) not in written and (app or given):
+        output.hint(f"{path} exists, so it is unchanged. Edit it to keep these flags.")
+    first = 'seqctl jobs add hello \'{"name": "world"}\', then ' * bool(
+        starter and str(starter[0]) in written
+    )
+    output.hint(f"Next: {first}seqctl worker" if settings.app else "Next: seqctl worker --help")
+
+
+def _has_password(text: str) -> bool:
+    if dsn.kind_of(text) == "postgres":
+        return any("password" in name for name in dsn.postgres_params(text))
+    return dsn.kind_of(text) == "redis" and ("password" in text or bool(dsn.split_url(text, "Redis")[1]))
+
+
+def _starter(spec: str) -> tuple[Path, str] | None:
+    """A module to start from, unless one of that name exists."""
+    module, _, attribute = spec.partition(":")
+    parts = module.removesuffix(".py").replace("/", ".").split(".")
+    if not all(part.isidentifier() for part in (*parts, attribute)):
+        raise InvalidInputError(f"{spec!r} is not module:attribute. Write it like tasks:app.")
+    path = Path(*parts)
+    if path.is_dir() or (not Path(parts[0]).exists() and find_spec(parts[0])):
+        return None
+    return path.with_suffix(".py"), template("starter").replace("APP", attribute)
+
+
+def _print_sql(settings: Settings) -> None:
+    """What this database lacks; everything, for Postgres, when no store is set."""
+    dialect: Any = "postgres"
+    layout, messages = schema.Layout(0, False, False), True
+    if settings.db_dsn:
+        stores = Stores(settings)
+        assert stores.db is not None
+        output.hint(f"Store: {stores.label}")
+        dialect, messages = stores.db.dialect, stores.messages_in_db
+        try:
+            layout = schema.inspect(stores.db)
+        except MissingTablesError:
+            output.hint("The file does not exist yet.")
+    statements = [f"{query.sql};" for query in schema.statements(dialect, layout, messages=messages)]
+    if flags.given.json:
+        output.show_json_array(statements)
+    else:
+        print(
+            "\n\n".join(["begin;", *statements, "commit;"]) if statements else "-- The tables are up to date."
+        )

@@ -1,0 +1,240 @@
+"""seqctl jobs"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from seqctl.app import App
+from seqctl.cli import changing, flags, inputs, output, selecting, shelves, views
+from seqctl.cli.output import BAD, DIM, WARN
+from seqctl.cli.writes import Write, report, write_flags
+from seqctl.errors import InvalidInputError, SeqctlError, suggestion
+from seqctl.jobs import producing
+from seqctl.jobs.record import STATES, JobRecord, read_history
+from seqctl.monitor import names
+from seqctl.monitor.why import reasons
+from seqctl.policy import options
+from seqctl.policy.causes import cause_of
+from seqctl.triage.shelf import Shelf
+from seqctl.triage.transfer import shown_error
+
+commands = flags.new_app(no_args_is_help=True)
+Id = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@flags.callback(commands)
+def jobs() -> None:
+    """Add jobs, see why they wait or fail, and retry or remove them.
+
+    Example:
+      seqctl jobs causes
+    """
+
+
+@flags.sharing(chosen=selecting.select_flags)
+def _select_flags(
+    chosen: selecting.Chosen,
+    type: Annotated[str | None, typer.Option(metavar="T", help="Only this type.")] = None,
+    state: Annotated[
+        str | None, typer.Option(metavar="S", help="pending, active, detached or failed.")
+    ] = None,
+) -> selecting.Chosen:
+    if state is not None and state.lower() not in STATES:
+        raise InvalidInputError(f"--state is one of {', '.join(STATES)}.{suggestion(state, STATES)}")
+    return chosen._replace(selection=replace(chosen.selection, type=type, state=state and state.lower()))
+
+
+def _open() -> tuple[App, Shelf]:
+    app = flags.connect()
+    return app, app.stores.jobs
+
+
+def _state(job: JobRecord, now: int) -> output.Span:
+    if job.stage == "active" and (job.lease_until or now) < now:
+        return ("lost", BAD)
+    return ("detached", "") if job.stage == "detached" else (job.state, BAD if job.state == "failed" else "")
+
+
+def _table(records: Iterable[JobRecord], now: int) -> Iterator[output.Line]:
+    def cells(job: JobRecord) -> list[output.Span]:
+        when = views.relative(job.gave_up_at or job.run_at, now)
+        detail = views.first_line(job.error) or (views.payload(job.raw), DIM)
+        return [job.id, job.queue, job.type, _state(job, now), str(job.attempts), when, detail]
+
+    headers = ["ID", "QUEUE", "TYPE", "STATE", "FAILS", "WHEN", "ERROR OR PAYLOAD"]
+    return output.table(headers, map(cells, records), right=["FAILS"], cut=["TYPE", "ERROR OR PAYLOAD"])
+
+
+KIND = selecting.Kind(
+    "jobs", "job", "finished, expired or never existed", _select_flags, _open, _table, "failed"
+)
+
+
+@flags.command(commands)
+def add(
+    type: Annotated[str, typer.Argument(metavar="TYPE")],
+    payload: inputs.Payload = None,
+    file: inputs.File = None,
+    queue: Annotated[
+        str | None, typer.Option("--queue", "-q", metavar="Q", help="Default: the type's own.")
+    ] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="Higher runs first.")] = 0,
+    delay: inputs.Delay = None,
+    ttl: Annotated[
+        str | None, typer.Option(metavar="D", help="Drop it if still pending after this long.")
+    ] = None,
+    order_key: Annotated[
+        str | None, typer.Option(metavar="K", help="One at a time with this key, oldest first.")
+    ] = None,
+    dedupe_key: Annotated[
+        str | None, typer.Option(metavar="K", help="Add nothing if a live job has this key.")
+    ] = None,
+) -> None:
+    """Enqueue a job and print its id.
+
+    Example:
+      seqctl jobs add invoice '{{"n": 7}}' --delay 5m
+    """
+    if file is not None and dedupe_key is not None:
+        raise InvalidInputError("One --dedupe-key for a whole --file would keep only its first line.")
+    times = {"delay_ms": inputs.duration(delay), "ttl_ms": inputs.duration(ttl)}
+    keys = {"order_key": order_key, "dedupe_key": dedupe_key}
+    given = options.check_all({"queue": queue, "priority": priority, **times, **keys}, options.ENQUEUE)
+    options.check("type", type)
+    app = flags.connect()
+    store = app.stores.job_store()
+    given.setdefault("queue", app.settings.types.get(type, {}).get("queue"))
+
+    def enqueue(raws: list[bytes]) -> list[str]:
+        plan = producing.enqueueing(store.queries, type, raws, producing.order_keys(order_key, raws), given)
+        stored = store.db.follow(plan)
+        if stored[0][1] is None:
+            output.hint("A pending or active job has this dedupe key, so nothing was added. This is its id.")
+        return [row[0] for row in stored]
+
+    inputs.store_payloads("job", payload, file, enqueue, allow_nul=True)
+    if warning := names.unhandled(app.stores, type, queue):
+        output.say((warning, WARN))
+
+
+shelves.add_shared_commands(commands, KIND)
+
+
+@flags.command(commands)
+def show(id: Id) -> None:
+    """Show one job in full: its payload, and each failed attempt.
+
+    Example:
+      seqctl jobs show 42
+    """
+    app, shelf = _open()
+    job: JobRecord = KIND.one(shelf, id)
+    now, pause = shelf.now(), app.stores.pauses()["jobs"].get(job.queue)
+    cause = job.error and cause_of(job.error).id
+    if flags.given.json:
+        output.show_json(job.as_json() | {"cause": cause})
+        return
+    facts: list[tuple[str, output.Span | None]] = [
+        ("Job", job.id),
+        ("Type", job.type),
+        (
+            "Queue",
+            (f"{job.queue} (paused: {pause.reason or 'no reason given'})", WARN) if pause else job.queue,
+        ),
+        ("State", _state(job, now)),
+        ("Failures", str(job.attempts)),
+        ("Progress", None if job.progress is None else f"{job.progress:.0%}"),
+        ("Priority", str(job.priority) if job.priority else None),
+        ("Order key", job.order_key),
+        ("Dedupe key", job.dedupe_key),
+        ("External id", job.external_id),
+        ("Created", views.moment(job.created_at, now)),
+        ("Next run", views.moment(job.run_at, now) if job.state == "pending" else None),
+        ("Expires", views.moment(job.expires_at, now) if job.state == "pending" else None),
+        ("Failed", views.moment(job.gave_up_at, now)),
+        ("Cause", cause),
+    ]
+    lines = [*output.fields(facts), *views.payload_block(job.raw)]
+    history = read_history(job.history)
+    for index, failure in enumerate(history):
+        repeated = index and failure.traceback and failure.traceback == history[index - 1].traceback
+        text = f"{failure.error} (the same traceback)" if repeated else failure.traceback or failure.error
+        lines += views.block(
+            f"Attempt {failure.attempt}, {views.moment(failure.at, now)}", shown_error(text) or ""
+        )
+    if job.error and (not history or history[-1].error != job.error):
+        lines += views.block("Last error", shown_error(job.error) or "")
+    output.show(lines)
+
+
+@flags.command(commands)
+def why(id: Id) -> None:
+    """Say every reason that a job is not running, and what clears it.
+
+    Example:
+      seqctl jobs why 42
+    """
+    app, shelf = _open()
+    job: JobRecord = KIND.one(shelf, id)
+    found = reasons(app.stores, job)
+    if flags.given.json:
+        listed = [{"reason": reason.code, "text": reason.text, "command": reason.command} for reason in found]
+        output.show_json({"id": job.id, "state": job.state, "reasons": listed})
+    else:
+        lines = [line for reason in found for line in views.advice(reason.text, reason.command, WARN)]
+        output.show([(f"Job {job.id} ({job.type}, queue {job.queue}) is {job.state}.", output.TITLE), *lines])
+
+
+@flags.command(commands)
+@flags.sharing(chosen=_select_flags, write=write_flags)
+def retry(chosen: selecting.Chosen, write: Write, rate: changing.Rate = None) -> None:
+    """Make failed jobs pending again, with all their attempts.
+
+    Each keeps its id, and its place among the jobs of its order key.
+
+    Example:
+      seqctl jobs retry --error 'HTTP 503' --rate 20/s
+    """
+    if chosen.selection.state not in (None, "failed"):
+        raise InvalidInputError(
+            "Only failed jobs can be retried. For a job that waits, see: seqctl jobs why ID"
+        )
+    changing.revive(KIND, "retry", chosen, write, rate)
+
+
+def _finish_detached(id: str, finish: Callable[[App], bool]) -> JobRecord | None:
+    """Returns the job as it is afterwards."""
+    app, shelf = _open()
+    if not finish(app):
+        job: JobRecord = KIND.one(shelf, id)
+        raise SeqctlError(f"Job {job.id} is {job.state}, not detached, so nothing changed.")
+    return app.stores.jobs.get(id)
+
+
+@flags.command(commands)
+def complete(id: Id) -> None:
+    """Finish a detached job.
+
+    Example:
+      seqctl jobs complete 42
+    """
+    _finish_detached(id, lambda app: app.complete(id))
+    report(f"Completed job {id}.", id=id, completed=True)
+
+
+@flags.command(commands)
+def fail(
+    id: Id, error: Annotated[str | None, typer.Option(metavar="TEXT", help="What went wrong.")] = None
+) -> None:
+    """Fail the attempt of a detached job.
+
+    It is retried if it has attempts left.
+
+    Example:
+      seqctl jobs fail 42 --error 'upload was rejected'
+    """
+    job = _finish_detached(id, lambda app: app.fail(id, error))
+    state = job.state if job else "finished"
+    report(f"Failed the attempt. Job {id} is now {state}.", id=id, state=state)

@@ -1,0 +1,110 @@
+"""The entry point: finds the command, and turns errors into messages and exit codes."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from seqctl import __version__
+from seqctl.cli import flags, output
+from seqctl.errors import InvalidInputError, SeqctlError, suggestion
+from seqctl.policy.text import printable, redact
+
+# Each is a module of this package with a Typer app named `commands`, imported only when it is called.
+COMMANDS = (
+    "demo",
+    "init",
+    "worker",
+    "status",
+    "queues",
+    "dead",
+    "jobs",
+    "schedules",
+    "health",
+    "serve",
+    "backoff",
+    "completion",
+)
+
+
+class _LazyGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            advice = suggestion(cmd_name, COMMANDS) or " See: seqctl --help"
+            raise InvalidInputError(f"There is no command {cmd_name!r}.{advice}")
+        command = typer.main.get_command(import_module(f"seqctl.cli.{cmd_name}").commands)
+        command.name = cmd_name
+        return command
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"seqctl {__version__}")
+        raise typer.Exit
+
+
+root = flags.new_app(cls=_LazyGroup, no_args_is_help=True)
+
+
+@flags.callback(root)
+def seqctl(
+    version: Annotated[
+        bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A queue worker and operations CLI for Postgres, Redis and SQLite.
+
+    Example:
+      seqctl demo && cd seqctl-demo && seqctl status
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit code."""
+    flags.reset(arguments)
+    try:
+        code = typer.main.get_command(root).main(list(arguments), "seqctl", standalone_mode=False)
+        sys.stdout.flush()
+        return code if isinstance(code, int) else 0
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except typer.TyperException as error:
+        return _usage_error(error)
+    except Exception as error:
+        if flags.given.debug:
+            import traceback
+
+            output.say(*redact(traceback.format_exc()).splitlines())
+        elif isinstance(error, SeqctlError):
+            output.fail(str(error))
+        else:
+            output.fail(f"Unexpected {type(error).__name__}: {printable(str(error))}. --debug shows where.")
+        return error.exit_code if isinstance(error, SeqctlError) else 1
+
+
+def _usage_error(error: Any) -> int:
+    context = getattr(error, "ctx", None)
+    if type(error).__name__ == "NoArgsIsHelpError":
+        print(error.format_message())
+    else:
+        output.fail(
+            f"{printable(error.format_message())}\nSee: {context.command_path if context else 'seqctl'} --help"
+        )
+    return 2
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = run(sys.argv[1:])
+    if flags.given.exit_hard:  # threads of the user's handlers would hold up an ordinary exit
+        sys.stderr.flush()
+        os._exit(code)
+    sys.exit(code)

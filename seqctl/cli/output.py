@@ -1,0 +1,174 @@
+"""Everything that reaches the terminal. Text is escaped here, so that no command has to remember to."""
+
+import json
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import IO, TYPE_CHECKING, Any
+
+from seqctl.policy.text import printable, redact
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+Span = str | tuple[str, str]  # text, or (text, style)
+Line = Span | list[Span]
+
+# The terminal's own colours, which its theme keeps readable on a light or a dark background.
+BAD, WARN, GOOD, COMMAND, DIM, TITLE = "red", "magenta", "green", "cyan", "dim", "bold"
+
+_GAP = "  "
+_MEASURED_ROWS = 500
+
+
+def _spans(line: Line) -> list[tuple[str, str]]:
+    spans = line if isinstance(line, list) else [line]
+    return [
+        (printable(span), "") if isinstance(span, str) else (printable(span[0]), span[1]) for span in spans
+    ]
+
+
+def plain(line: Line) -> str:
+    return "".join(text for text, _ in _spans(line)).rstrip()
+
+
+def styled(line: Line) -> "Text":
+    from rich.text import Text
+
+    text = Text.assemble(*_spans(line))
+    text.rstrip()
+    return text
+
+
+def console(stream: IO[str]) -> "Console":
+    from rich.console import Console
+
+    return Console(file=stream, markup=False, emoji=False, highlight=False)
+
+
+def _write(stream: IO[str], lines: Iterable[Line]) -> None:
+    if stream.isatty():
+        terminal = console(stream)
+        for line in lines:
+            terminal.print(styled(line), soft_wrap=True)
+    else:
+        for batch in _batches(lines):
+            stream.write("".join(f"{plain(line)}\n" for line in batch))
+    stream.flush()
+
+
+def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, 50)), [])
+
+
+def show(lines: Iterable[Line]) -> None:
+    """Data, to stdout."""
+    _write(sys.stdout, lines)
+
+
+def say(*lines: Line) -> None:
+    """Prompts, progress and hints, to stderr."""
+    _write(sys.stderr, lines)
+
+
+def hint(text: str) -> None:
+    say(*((line, DIM) for line in wrapped(text)))
+
+
+def fail(message: str) -> None:
+    first, *rest = redact(message).split("\n")
+    say([("Error: ", BAD), first], *rest)
+
+
+def show_json(value: Any, end: str = "\n") -> None:
+    sys.stdout.write(json.dumps(value) + end)  # ASCII only, so it cannot steer a terminal either
+
+
+def show_json_array(items: Iterable[Any]) -> None:
+    """One array, with an item on each line, written as the items come."""
+    separator = "["
+    for batch in _batches(items):
+        sys.stdout.write(separator + ",\n ".join(map(json.dumps, batch)))
+        separator = ",\n "
+    sys.stdout.write("[]\n" if separator == "[" else "]\n")
+
+
+def width() -> int | None:
+    """None when piped: nothing is then cut or wrapped."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def wrapped(text: str, indent: str = "", first: str | None = None) -> list[str]:
+    import textwrap
+
+    first = indent if first is None else first
+    if (columns := width()) is None:
+        return [first + text]
+    options: Any = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.wrap(
+        printable(text), columns - 1, initial_indent=first, subsequent_indent=indent, **options
+    )
+
+
+def _cells(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _cut(text: str, cells: int) -> str:
+    if _cells(text) <= cells:
+        return text
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text[:cells], cells - 1) + "…"
+
+
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[Span]],
+    *,
+    right: Collection[str] = (),
+    cut: Collection[str] = (),
+) -> Iterator[Line]:
+    """Aligned columns, measured on the first rows. On a terminal, those in `cut` shrink to fit it."""
+    escaped = (_spans(list(row)) for row in chain([[(header, TITLE) for header in headers]], rows))
+    first = list(islice(escaped, _MEASURED_ROWS))
+    widths = [max(_cells(row[index][0]) for row in first) for index in range(len(headers))]
+    flexible = [index for index, header in enumerate(headers) if header in cut]
+    columns = width()
+    room = (
+        (columns or 0)
+        - sum(w for i, w in enumerate(widths) if i not in flexible)
+        - len(_GAP) * (len(widths) - 1)
+    )
+    for left, index in zip(
+        range(len(flexible), 0, -1), sorted(flexible, key=widths.__getitem__), strict=True
+    ):
+        widths[index] = min(widths[index], max(8, room // left) if columns else 60)
+        room -= widths[index]
+    for row in chain(first, escaped):
+        line: list[Span] = []
+        for index, (text, style) in enumerate(row):
+            text = _cut(text, widths[index]) if columns and index in flexible else text
+            padding = " " * (widths[index] - _cells(text))
+            line += (
+                [padding, (text, style), _GAP] if headers[index] in right else [(text, style), padding + _GAP]
+            )
+        yield line
+
+
+def fields(pairs: Iterable[tuple[str, Span | None]]) -> list[Line]:
+    """Labelled values, without those that are None."""
+    present = [(label, value) for label, value in pairs if value is not None]
+    size = max(len(label) for label, _ in present) + 2
+    return [[(label.ljust(size), TITLE), value] for label, value in present]
+
+
+def count(number: int, style: str = "") -> Span:
+    return (f"{number:,}", style if number else DIM)

@@ -1,0 +1,88 @@
+"""Choosing dead letters or jobs on the command line."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from seqctl.app import App
+from seqctl.cli import inputs, output
+from seqctl.errors import NotFoundError
+from seqctl.monitor import names
+from seqctl.triage.selection import Selection
+from seqctl.triage.shelf import NumberSet, Record, Shelf, number_of
+
+_Text = str | None
+
+
+class Chosen(NamedTuple):
+    selection: Selection
+    all: bool
+
+
+def select_flags(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="ID", help="Ids, or - to read them from stdin.")
+    ] = None,
+    queue: Annotated[_Text, typer.Option("--queue", "-q", metavar="Q", help="Only this queue.")] = None,
+    cause: Annotated[_Text, typer.Option(metavar="ID", help="Only this cause, as `causes` shows it.")] = None,
+    error: Annotated[_Text, typer.Option(metavar="TEXT", help="Only errors that hold this text.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="PATH=VALUE", help="Only such payloads: user.id=7.")
+    ] = None,
+    since: Annotated[
+        _Text, typer.Option(metavar="T", help="Gave up since this time, or this long ago.")
+    ] = None,
+    until: Annotated[
+        _Text, typer.Option(metavar="T", help="Gave up before this time, or this long ago.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="At most this many, oldest first.")
+    ] = None,
+    all: Annotated[bool, typer.Option("--all", help="Every one that matches.")] = False,
+) -> Chosen:
+    listed = inputs.read_ids(ids) if ids else None
+    return Chosen(Selection(listed, queue, None, None, cause, error, where or (), since, until, limit), all)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What differs between dead letters and jobs."""
+
+    command: str
+    noun: str
+    missing: str  # what an unknown id means
+    select_flags: Callable[..., Chosen]
+    open: Callable[[], tuple[App, Shelf]]
+    table: Callable[[Iterable[Any], int], Iterator[output.Line]]
+    default_state: str | None = None
+
+    def given_up(self, selection: Selection) -> Selection:
+        """Unless ids or a state say otherwise, a command means what has given up."""
+        return selection if selection.ids or selection.state else replace(selection, state=self.default_state)
+
+    def records(self, app: App, shelf: Shelf, selection: Selection) -> Iterator[Record]:
+        """Raises at the end if an id was not found, or if nothing matched because a name is misspelt."""
+        seen, found = NumberSet(), False
+        for record in selection.records(shelf):
+            found = True
+            if selection.ids:
+                seen.add(record.number)
+            yield record
+        if not found:
+            names.require(app.stores, app.settings, queue=selection.queue, type=selection.type)
+        if selection.ids and not selection.narrowed:
+            self.refuse_missing([id for id in selection.ids if number_of(id) not in seen])
+
+    def refuse_missing(self, ids: Sequence[str]) -> None:
+        if ids:
+            shown = ", ".join(id[:40] for id in ids[:5]) + (
+                f" and {len(ids) - 5:,} more" if len(ids) > 5 else ""
+            )
+            raise NotFoundError(f"No {self.noun} {shown}: {self.missing}.")
+
+    def one(self, shelf: Shelf, id: str) -> Any:
+        record = next(Selection([id]).records(shelf), None)
+        self.refuse_missing([] if record else [id])
+        return record

@@ -1,0 +1,74 @@
+"""--watch: the same view every second, through resizes and outages."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Any
+
+import typer
+
+from seqctl.cli import flags, output
+from seqctl.errors import StoreError
+from seqctl.monitor.overview import Overview
+from seqctl.monitor.trends import Trends
+from seqctl.policy.units import format_time
+
+Watch = Annotated[
+    bool, typer.Option("--watch", "-w", help="Refresh every second, with rates. Ctrl-C ends it.")
+]
+View = Callable[[Overview, Trends], Any]
+
+
+def _ticks(look: Callable[[], Overview], view: View) -> Iterator[Any]:
+    """What `view` makes of each look, or the error that got in the way."""
+    trends = Trends()
+    while True:
+        began = time.monotonic()
+        try:
+            overview = look()
+            trends.add(overview, time.monotonic())
+            shown = view(overview, trends)
+        except StoreError as error:
+            shown = error
+        took = time.monotonic() - began
+        yield shown
+        time.sleep(max(1 - took, min(2 * took, 5)))  # a large store gets time between counts
+
+
+def watch(
+    look: Callable[[], Overview], as_lines: Callable[[Overview, Trends], Iterable[output.Line]], as_json: View
+) -> None:
+    if flags.given.json:
+        for shown in _ticks(look, as_json):
+            failed = isinstance(shown, StoreError)
+            output.show_json(
+                {"time": format_time(time.time_ns() // 1000), "error": str(shown)} if failed else shown
+            )
+            sys.stdout.flush()
+    screens = _screens(_ticks(look, lambda overview, trends: list(as_lines(overview, trends))))
+    if not sys.stdout.isatty():
+        for screen in screens:
+            output.show([*screen, ""])
+    from rich.console import Group
+    from rich.live import Live
+
+    with Live(console=output.console(sys.stdout), screen=True, auto_refresh=False) as live:
+        for screen in screens:
+            live.update(Group(*map(output.styled, screen)), refresh=True)
+
+
+def _screens(ticks: Iterator[Any]) -> Iterator[list[output.Line]]:
+    last: list[output.Line] = []
+    last_at = ""
+    for shown in ticks:
+        now = time.strftime("%H:%M:%S")
+        if isinstance(shown, StoreError):
+            stale = [(f"As of {last_at}:", output.DIM), *((output.plain(line), output.DIM) for line in last)]
+            yield [
+                *((line, output.BAD) for line in output.wrapped(f"{now} {shown}")),
+                "",
+                *(stale if last else []),
+            ]
+        else:
+            last, last_at = shown, now
+            yield [(f"{now}  Ctrl-C to leave", output.DIM), *shown]

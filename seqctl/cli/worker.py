@@ -1,0 +1,130 @@
+"""seqctl worker"""
+
+import gc
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from seqctl.app import App
+from seqctl.cli import flags, output
+from seqctl.declared import load_attribute
+from seqctl.errors import InvalidInputError
+from seqctl.policy.units import parse_duration
+from seqctl.settings import VARIABLES, load_settings
+
+commands = flags.new_app()
+AppFlag = Annotated[str | None, typer.Option(metavar="A", help="Your App, as module:attribute (SEQ_APP).")]
+
+_SILENT_LEASES = 2  # a child that is silent for this long has lost its work anyway
+
+
+def load_app(own_flags: dict[str, Any], *, imported: bool = True) -> App:
+    """The user's app with the flags applied, or an empty one when none is set."""
+    given = flags.given.settings | {name: value for name, value in own_flags.items() if value is not None}
+    settings = load_settings(**given)
+    # Other apps in this process, and the commands that it runs, must find the same store.
+    os.environ.update({VARIABLES.get(name, "SEQ_CONFIG"): str(value) for name, value in given.items()})
+    app = (
+        load_attribute(settings.app, settings.path and settings.path.parent)
+        if settings.app and imported
+        else App()
+    )
+    if not isinstance(app, App):
+        raise InvalidInputError(f"{settings.app} is a {type(app).__name__}, not a seqctl.App.")
+    if given:
+        app.configure(**given)
+    output.hint(f"Store: {app.stores.label}")
+    return app
+
+
+@flags.command(commands)
+def worker(
+    app: AppFlag = None,
+    queue: Annotated[
+        list[str] | None, typer.Option("--queue", "-q", metavar="Q", help="Only this queue; repeatable.")
+    ] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(metavar="N", help="Handlers at once, per queue (SEQ_CONCURRENCY).")
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, max=256, metavar="N", help="Supervise this many workers.")
+    ] = None,
+    lease: Annotated[
+        str, typer.Option(metavar="D", help="How long a lost worker's jobs stay claimed.")
+    ] = "30s",
+    grace: Annotated[str, typer.Option(metavar="D", help="How long SIGTERM waits for running work.")] = "30s",
+    drain: Annotated[bool, typer.Option("--drain", help="Exit when no work is left, now or later.")] = False,
+    burst: Annotated[bool, typer.Option("--burst", help="Exit when nothing is due now.")] = False,
+    exec: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CMD", help="Run this, payload on stdin. Exit 0 is done, 65 gives up, others retry."
+        ),
+    ] = None,
+    http: Annotated[str | None, typer.Option(metavar="URL", help="POST each payload here.")] = None,
+    type: Annotated[
+        str | None, typer.Option(metavar="T", help="The job type to handle; else the messages of -q.")
+    ] = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve health and metrics.")] = None,
+) -> None:
+    """Run a worker in the foreground.
+
+    SIGTERM or Ctrl-C lets running work finish within the grace and hands the rest back. A second one exits at
+    once.
+
+    Example:
+      seqctl worker --app tasks:app --concurrency 20
+      seqctl worker -q thumbnails --exec ./resize.sh
+    """
+    from seqctl.worker.assemble import Choices
+    from seqctl.worker.log import Log
+    from seqctl.worker.supervisor import LINE_VARIABLE, Supervisor, report_to_supervisor
+
+    as_json = flags.given.json
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    log = Log(sys.stdout if as_json else sys.stderr, as_json=as_json, colour=colour)
+    choices = Choices(
+        queues=queue or (),
+        drain=drain,
+        burst=burst,
+        lease_ms=parse_duration(lease),
+        grace_ms=parse_duration(grace),
+        exec=exec,
+        http=http,
+        type=type,
+        log=log,
+        exec_stdout=2 if as_json else None,
+    )
+    supervised = LINE_VARIABLE in os.environ
+    own_flags = {"app": app, "concurrency": concurrency}
+    if processes and not supervised:
+        supervisor = Supervisor(
+            [sys.executable, "-m", "seqctl", *flags.given.arguments],
+            processes,
+            log,
+            silent_s=_SILENT_LEASES * choices.lease_ms / 1000 + 1,
+            grace_s=choices.grace_ms / 1000,
+            draining=drain or burst,
+        )
+        if listen:
+            _serve(listen, load_app(own_flags, imported=not choices.external), log, supervisor.trouble, None)
+        raise typer.Exit(supervisor.run())
+    loaded = load_app(own_flags, imported=not choices.external)
+    if loaded.stores.backend == "memory":
+        log.note("warning", "SEQ_QUEUE=memory: only this process can send to it or see it.", level="warning")
+    running = loaded.worker(**vars(choices))
+    report_to_supervisor(running)
+    if listen and not supervised:
+        _serve(listen, loaded, log, running.trouble, lambda: {running.id: running.report()})
+    gc.freeze()  # what is loaded stays, so full collections need not walk it
+    flags.given.exit_hard = True
+    running.run()
+    flags.given.exit_hard = running.left_code_running
+
+
+def _serve(listen: str, app: App, log: Any, trouble: Any, reports: Any) -> None:
+    from seqctl.monitor.server import Server
+
+    log.note("listening", Server(app.stores, app.settings, trouble, reports).start(listen))
