@@ -143,16 +143,12 @@ class App:
 
     def schedule(self, name: str, **options: Any) -> Callable[[F], F]:
         """Run a function of no arguments on one worker, `every_ms` or by `cron` in the time zone `tz`."""
+        _name("name", name)
         if "job" in options:
             raise InvalidInputError("To enqueue a job on a schedule, call app.schedule_job(name, type, ...).")
 
         def register(function: F) -> F:
-            _add(
-                self.declared.schedules,
-                "Schedule",
-                _name("name", name),
-                make_schedule(name, options, function),
-            )
+            _add(self.declared.schedules, "Schedule", name, make_schedule(name, options, function))
             return function
 
         return register
@@ -172,8 +168,10 @@ class App:
 
     def on(self, event: str) -> Callable[[F], F]:
         """Listen for enqueued, started, completed, retry, failed, expired, removed or requeued."""
+        _name("name", event)
 
         def register(listener: F) -> F:
+            Function(listener, {})  # a listener that cannot be called would otherwise only ever log
             self.events.add(event, listener)
             return listener
 

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from functools import update_wrapper
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from seqctl.errors import InvalidInputError, SeqctlError, suggestion
 from seqctl.fleet.timing import Timing
+from seqctl.jobs.job import Job
+from seqctl.messages.message import Message
 from seqctl.messages.rows import Row
 from seqctl.messages.sweeps import Sweep
 from seqctl.policy import options, payloads
@@ -22,7 +25,6 @@ from seqctl.work import Work
 
 if TYPE_CHECKING:
     from seqctl.app import App
-    from seqctl.jobs.job import Job
 
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ class Function:
         except TypeError:
             wanted = (
                 "no argument",
-                "one argument, the job or message",
+                "one argument, the job, message or event",
                 "two arguments, the message and the error",
             )
             raise InvalidInputError(f"{name} must be a function that takes {wanted[arguments]}.") from None
@@ -68,12 +70,14 @@ class Function:
             hint = next(iter(inspect.signature(self.call).parameters.values())).annotation
         except (ValueError, StopIteration):
             return Any
-        if isinstance(hint, str) and "[" in hint:
-            try:
-                hint = eval(hint, getattr(inspect.unwrap(self.call), "__globals__", {}))  # as typing does
-            except NameError as error:
+        # A module may import Job and Message only for its type checker.
+        names = {"Job": Job, "Message": Message, **getattr(inspect.unwrap(self.call), "__globals__", {})}
+        try:
+            hint = get_type_hints(SimpleNamespace(__annotations__={"work": hint}), names)["work"]
+        except NameError as error:
+            if "[" in str(hint):
                 raise InvalidInputError(
-                    f"Cannot check payloads against {hint}: {error} in its module."
+                    f"Cannot check payloads against {hint}: {error}. Define it at the top level of the module."
                 ) from None
         origin = get_origin(hint)
         return get_args(hint)[0] if isinstance(origin, type) and issubclass(origin, Work) else Any
@@ -138,13 +142,13 @@ class Declared:
 class JobType(Generic[T]):
     """What `@app.job` returns: the handler, and a typed way to enqueue for it."""
 
-    def __init__(self, app: "App", type: str, function: "Callable[[Job[T]], Any]") -> None:
+    def __init__(self, app: "App", type: str, function: Callable[[Job[T]], Any]) -> None:
         update_wrapper(self, function)
         self._app = app
         self._function = function
         self.type = type
 
-    def __call__(self, job: "Job[T]") -> Any:
+    def __call__(self, job: Job[T]) -> Any:
         return self._function(job)
 
     def enqueue(self, payload: T, **options: Any) -> str:
@@ -155,6 +159,9 @@ class JobType(Generic[T]):
 
     async def aenqueue(self, payload: T, **options: Any) -> str:
         return await self._app.aenqueue(self.type, payload, **options)
+
+    async def aenqueue_many(self, payloads: Iterable[T], **options: Any) -> list[str]:
+        return await self._app.aenqueue_many(self.type, payloads, **options)
 
 
 def load_attribute(spec: str, folder: Path | None = None) -> Any:

@@ -82,17 +82,25 @@ def _backend(name: str) -> str:
     return name.lower()
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _document(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise InvalidInputError(f"{path} is over the limit of 1 MiB. Is it the right file?")
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise InvalidInputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        text = None
+    if text is None or "\0" in text:  # UTF-16 with no byte order mark decodes, but is half NUL
+        raise InvalidInputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InvalidInputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    document = _document(path)
     sections = {name: document.pop(name) for name in (*_TABLES, "network") if name in document}
     known = (*VARIABLES, "sequence_sweeps", *_TABLES, "network")
     values = options.check_all(document, known, f" in {path.name}")

@@ -59,7 +59,8 @@ def forget_dropped(db: Database, owner: str, declared: Sequence[str]) -> None:
 
 
 class Tick(Work):
-    due_at: int = 0
+    due_at: int = 0  # tells ticks apart; for a run by hand, the time it was asked for
+    planned_at: int = 0
     position: Any = None  # kept from one tick to the next
     detail: str | None = None
     payload: Any = None
@@ -124,8 +125,18 @@ class ScheduleSource:
         handler = self._by_name[name]
         claim = self._queries("claim_tick", name=name, early=self._early, lease=int(handler.lease_ms * 1000))
         return [
-            Tick(name, QUEUE, token, b"null", 1, due_at, payloads.decode(position or "null"), handler=handler)
-            for token, due_at, position in self._db.rows(claim)
+            Tick(
+                name,
+                QUEUE,
+                token,
+                b"null",
+                1,
+                min(at, now),
+                at,
+                payloads.decode(position or "null"),
+                handler=handler,
+            )
+            for token, at, position, now in self._db.rows(claim)
         ]
 
     def _settling(self, tick: Tick) -> Statement:
@@ -135,7 +146,7 @@ class ScheduleSource:
             "settle_tick",
             name=tick.id,
             token=tick.token,
-            next_run_at=self._timing(tick.id).after(tick.due_at, self._db.now()),
+            next_run_at=self._timing(tick.id).after(tick.planned_at, self._db.now()),
             outcome="ok" if tick.outcome.kind == "completed" else "failed",
             detail=tick.outcome.error or tick.detail,
             position=to_json(tick.position).decode(),

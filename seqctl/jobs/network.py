@@ -1,13 +1,14 @@
 """Knowing whether the network is there."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Protocol
 
 from seqctl.errors import InvalidInputError
-from seqctl.policy.text import keep_secret
 
 _TIMEOUT_S = 3
+_FRESH_S = 0.25
 
 
 class NetworkMonitor(Protocol):
@@ -27,15 +28,17 @@ class Probe:
         from urllib.parse import urlsplit
 
         try:
-            self._url = urlsplit(probe or "")
-            valid = (
-                self._url.scheme in ("http", "https", "tcp") and self._url.hostname and self._url.port != 0
-            )
+            url = self._url = urlsplit(probe or "")
+            valid = url.port != 0 and url.hostname and (url.scheme in ("http", "https") or url.port)
         except ValueError:
             valid = False
-        if not valid:
+        if not valid or url.scheme not in ("http", "https", "tcp"):
             raise InvalidInputError('Set probe in [network] to "https://host/path" or "tcp://host:port".')
-        keep_secret(self._url.password)
+        if "@" in url.netloc or " " in url.geturl() or not url.geturl().isascii():  # no request could succeed
+            raise InvalidInputError(
+                "Give probe in [network] a URL with no user or password, and percent-encode spaces and accents."
+            )
+        self._looked_at = -_FRESH_S
         self._every_s = every_ms / 1000
         self._online = True
         self._listeners: list[Callable[[], None]] = []
@@ -49,15 +52,22 @@ class Probe:
 
         try:
             if self._url.scheme == "tcp":
-                socket.create_connection((self._url.hostname, self._url.port or 443), _TIMEOUT_S).close()
+                socket.create_connection((self._url.hostname, self._url.port or 0), _TIMEOUT_S).close()
             else:
                 urlopen(Request(self._url.geturl(), method="HEAD"), timeout=_TIMEOUT_S).close()
         except Exception:  # http.client raises more than OSError
             return False
         return True
 
+    def look_again(self) -> None:
+        """After a failure, since a job could use all its attempts between two regular looks."""
+        if self._online and time.monotonic() - self._looked_at > _FRESH_S:
+            self._look()
+
     def _look(self) -> None:
-        if (online := self._reachable()) != self._online:
+        online = self._reachable()
+        self._looked_at = time.monotonic()
+        if online != self._online:
             self._online = online
             for listener in self._listeners[:]:
                 listener()

@@ -36,6 +36,12 @@ def order_keys(order_key: object, many: Sequence[Any]) -> list[str] | None:
     return None if order_key is None else [options.check("order_key", order_key)] * len(many)
 
 
+def _keyed_rows(batch: list[tuple[str, bytes]]) -> list[tuple[str, str, str]]:
+    """Only a key's first job in a statement needs a worker's attention: the rest commit with it, behind it."""
+    first = {key: index for index, (key, _) in reversed(list(enumerate(batch)))}
+    return [("new" if first[key] == i else "parked", key, raw.decode()) for i, (key, raw) in enumerate(batch)]
+
+
 def enqueueing(
     queries: Queries, type: str, raws: Sequence[bytes], keys: Sequence[str] | None, given: Mapping[str, Any]
 ) -> Plan[Enqueued]:
@@ -62,13 +68,8 @@ def enqueueing(
     if keys is None:
         batches = map(Lines, by_weight(raws, len, 10_000))
     else:
-        # Only a key's first job needs a worker's attention: the rest commit with it, and wait behind it.
-        first = {key: index for index, key in reversed(list(enumerate(keys)))}
-        rows = (
-            ("new" if first[key] == index else "parked", key, raw.decode())
-            for index, (key, raw) in enumerate(zip(keys, raws, strict=True))
-        )
-        batches = by_weight(rows, lambda row: len(row[2]), 10_000)
+        pairs = by_weight(zip(keys, raws, strict=True), lambda pair: len(pair[1]), 10_000)
+        batches = map(_keyed_rows, pairs)
     query = _query(queries, keys is not None, deduplicated)
     inserts = [(query, params | {"payloads": batch}) for batch in batches]
     while True:
@@ -76,6 +77,7 @@ def enqueueing(
         if not deduplicated or not raws or results[0]:
             return [row[:2] for rows in results for row in rows]
         (existing,) = yield [queries("find_duplicate", **params)]
-        if existing:
-            return [(existing[0][0], None)]
-        # The job that had the key finished in between: try again.
+        for id, expired in existing:  # none if the job that had the key has just finished: try again
+            if not expired:
+                return [(id, None)]
+            yield [queries("free_dedupe_key", id=int(id))]

@@ -1,6 +1,6 @@
 """The job store's changes of state, for Postgres and SQLite alike. Policy has run before they are called."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -106,8 +106,8 @@ class JobStore:
     def renew(self, jobs: Sequence[Job], lease_ms: float) -> set[str]:
         held = {job.id: job.token for job in jobs}
         statements = [self.queries("renew", held=held, lease=int(lease_ms * 1000))]
-        if progress := {j.id: (j.token, j.unsaved_progress) for j in jobs if j.unsaved_progress is not None}:
-            statements.append(self.queries("save_progress", batch=progress))
+        if progress := {job.id: [job.unsaved_progress] for job in jobs if job.unsaved_progress is not None}:
+            statements.append(self.queries("save_progress", batch=progress, held=held))
         return {id for (id,) in self.db.run(*statements, self.queries("still_held", held=held))[-1]}
 
     def recover(self, queues: Sequence[str]) -> list[Job]:
@@ -145,20 +145,20 @@ class JobStore:
     def types(self) -> dict[str, TypeLimits]:
         return {type: limits_of(*rest) for type, *rest in self.db.rows(self.queries("types"))}
 
-    def declare(self, type: str, limits: TypeLimits, known: TypeLimits | None) -> None:
-        """Record a type's queue and limits, and bring along the jobs enqueued before its queue was known."""
+    def declare(self, type: str, limits: TypeLimits) -> None:
+        """Record a type's queue, limits and retry policy, for every worker and producer."""
         most, per_ms = (limits.rate.max, round(limits.rate.per_ms)) if limits.rate else (None, None)
-        values = {
-            "queue": limits.queue,
-            "concurrency": limits.concurrency,
-            "rate_max": most,
-            "rate_per_ms": per_ms,
-        }
-        if known is None or known[:4] != limits[:4]:
-            backoff = limits.backoff._asdict() | {"delays_ms": limits.backoff.delays_ms or None}
-            self.db.run(self.queries("declare_type", type=type, backoff=backoff, **values))
-        while known is None and limits.queue != "default":
-            if not (rows := self.db.rows(self.queries("strays", type=type, queue="default"))):
-                break
-            keys = {(queue, key) for _, queue, key in rows if key is not None}
-            self.change(keys, self.queries("adopt", ids=[row[0] for row in rows], queue=limits.queue))
+        backoff = limits.backoff._asdict() | {"delays_ms": limits.backoff.delays_ms or None}
+        values = {"concurrency": limits.concurrency, "rate_max": most, "rate_per_ms": per_ms}
+        self.db.run(self.queries("declare_type", type=type, queue=limits.queue, backoff=backoff, **values))
+
+    def adopt_strays(self, queue_of: Mapping[str, str], *, thorough: bool) -> int:
+        """Move pending jobs to their type's queue. Unless `thorough`, it scans only where a probe finds one."""
+        moved, places = 0, self.queries("stray_queues", homes=list(queue_of.items()), thorough=thorough)
+        for type, stray in set(self.db.rows(places)):
+            after = 0
+            while rows := self.db.rows(self.queries("strays", type=type, queue=stray, after=after)):
+                keys = {(stray, key) for _, key in rows if key is not None}
+                self.change(keys, self.queries("adopt", ids=[id for id, _ in rows], queue=queue_of[type]))
+                moved, after = moved + len(rows), rows[-1][0]
+        return moved

@@ -1,4 +1,4 @@
-"""What every worker does for its queues between claims: lost leases, expiry and retention."""
+"""What every worker does for its queues between claims: lost leases, expiry, strays and retention."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +27,8 @@ class Upkeep:
         self._lease_s = lease_ms / 1000
         self._on_recovered = on_recovered
         self._pacer = Pacer(at_least_s=0.5)
-        self._retention_pacer = Pacer(at_least_s=5)
+        self._slow_pacer = Pacer(at_least_s=5)
+        self._has_adopted = False
         self._was_down = False
         self._recover_from = 0.0
 
@@ -36,10 +37,10 @@ class Upkeep:
 
     def refresh(self) -> None:
         self._pacer.reset()
-        self._retention_pacer.reset()
+        self._slow_pacer.reset()
 
-    def run(self) -> bool:
-        """Do whatever is due. Returns whether any job changed."""
+    def run(self, queue_of: Mapping[str, str]) -> bool:
+        """Do whatever is due, for a worker with these types. Returns whether any job changed."""
         began = time.monotonic()
         if began < self._pacer.next_at():
             return False
@@ -52,9 +53,11 @@ class Upkeep:
             changed += len(recovered)
         if not changed:  # otherwise there may be more
             self._pacer.ran(began, time.monotonic())
-        if self._retention and began >= self._retention_pacer.next_at():
+        if began >= self._slow_pacer.next_at():
+            changed += self._store.adopt_strays(queue_of, thorough=not self._has_adopted)
+            self._has_adopted = True
             self._drop_old_failures()
-            self._retention_pacer.ran(began, time.monotonic())
+            self._slow_pacer.ran(began, time.monotonic())
         return bool(changed)
 
     def _drop_old_failures(self) -> None:
@@ -63,8 +66,5 @@ class Upkeep:
             old = self._store.queries(
                 "past_retention", queue=queue, max_failed=given.get("max_failed"), ttl=ttl
             )
-            sum(
-                JobShelf(self._store).remove(
-                    Scope([id for (id,) in self._store.db.rows(old)], state="failed")
-                )
-            )
+            doomed = Scope([id for (id,) in self._store.db.rows(old)], state="failed")
+            sum(JobShelf(self._store).remove(doomed))

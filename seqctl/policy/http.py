@@ -9,7 +9,7 @@ from seqctl.errors import NonRetryableError, RetryAfterError
 from seqctl.policy.backoff import clamp_delay
 from seqctl.policy.outcomes import PlainError
 
-_SECONDS = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)")
+_SECONDS = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)")
 
 
 class HTTPError(PlainError):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
+from uuid import UUID
 
 from seqctl.errors import InvalidInputError, suggestion
 from seqctl.policy.backoff import MAX_DELAY_MS, Backoff
 from seqctl.policy.rate import Rate
+from seqctl.policy.text import UNSTORABLE, printable
 
 Options = dict[str, Any]
 Check = Callable[[Any], Any]  # returns the value to use, or raises ValueError saying what it must be
@@ -42,7 +44,10 @@ def _name(longest: int) -> Check:
 
 
 def _key(value: Any) -> str:
-    return str(_name(255)(str(value) if type(value) is int else value))
+    key = str(value) if isinstance(value, UUID) or (type(value) is int and abs(value) < 10**254) else value
+    if not isinstance(key, str) or not 0 < len(key) <= 255 or UNSTORABLE.search(key):
+        raise ValueError("text of 1 to 255 characters without NUL, a whole number or a UUID")
+    return key
 
 
 def _flag(value: Any) -> bool:
@@ -52,7 +57,7 @@ def _flag(value: Any) -> bool:
 
 
 def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip() or "\0" in value:
+    if not isinstance(value, str) or not value.strip() or UNSTORABLE.search(value):
         raise ValueError("text that is not empty")
     return value.strip()
 
@@ -92,7 +97,8 @@ CHECKS: dict[str, Check] = {
     "rate": _rate,
 }
 
-_BACKOFF = ("base_delay_ms", "max_delay_ms", "jitter", "delays_ms", "spread_ms")
+_DOUBLING = ("base_delay_ms", "max_delay_ms")
+_BACKOFF = (*_DOUBLING, "jitter", "delays_ms", "spread_ms")
 _EXTERNAL = ("exec", "http", "token_command", "idempotent")
 OVERRIDES = ("max_attempts", "timeout_ms", *_BACKOFF)  # what one job may set for itself
 PLACEMENT = ("queue", "priority", "delay_ms", "ttl_ms", "order_key", "dedupe_key", "requires_network")
@@ -109,9 +115,17 @@ def check(name: str, value: Any, where: str = "") -> Any:
     try:
         return CHECKS[name](value)
     except ValueError as error:
-        shown = f"{len(value):,} characters" if isinstance(value, str) and len(value) > 32 else value
-        shown = "that" if name.endswith("_dsn") or name == "http" else str(shown)[:40] or "empty"
+        shown = "that" if name.endswith("_dsn") or name in ("http", "probe") else _shown(value)
         raise InvalidInputError(f"{name}{where} must be {error}, not {shown}.") from None
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, str):  # in quotes, or "8" would look like the number that was asked for
+        return f"{len(value):,} characters" if len(value) > 32 else repr(value) if value else "empty"
+    try:
+        return printable(str(value)[:40])
+    except ValueError:  # too many digits to print
+        return "that"
 
 
 def check_all(given: Mapping[str, Any], allowed: Collection[str], where: str = "") -> Options:
@@ -119,6 +133,7 @@ def check_all(given: Mapping[str, Any], allowed: Collection[str], where: str = "
     options = {}
     for name, value in given.items():
         if name not in allowed:
+            name = str(name)
             advice = suggestion(name, allowed) or f" Known: {', '.join(sorted(allowed))}."
             raise InvalidInputError(f"Unknown option {name[:40]!r}{where}.{advice}")
         if value is not None:
@@ -154,7 +169,7 @@ def consumer_options(queue: str, given: Options) -> Options:
     """A message queue's options: those given, over its built-in policy, over the defaults."""
     options = {"visibility_ms": 30_000, "max_reads": 5, "timeout_ms": 900_000}
     options |= BUILT_IN_QUEUES.get(queue, {})
-    if given.keys() & {"base_delay_ms", "max_delay_ms", "delays_ms"}:
+    if given.keys() & {*_DOUBLING, "delays_ms"}:
         # Delays of one's own replace the built-in table and its spread, which would hide them.
         options.pop("delays_ms", None)
         options.pop("spread_ms", None)
@@ -163,4 +178,6 @@ def consumer_options(queue: str, given: Options) -> Options:
 
 
 def backoff_of(options: Mapping[str, Any], base: Backoff = Backoff()) -> Backoff:  # noqa: B008
+    if base.delays_ms and options.keys() & _DOUBLING:  # the table would hide them
+        base = base._replace(delays_ms=())
     return base._replace(**{name: options[name] for name in Backoff._fields if name in options})

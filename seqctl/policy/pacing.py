@@ -3,6 +3,7 @@
 import math
 
 MAX_PAUSE_S = 30
+_CHEAP_S = 0.005
 
 
 class Pacer:
@@ -15,10 +16,17 @@ class Pacer:
     def __init__(self, at_least_s: float = 0) -> None:
         self._at_least_s = at_least_s
         self._ended = -math.inf
-        self._cost = 0.0
+        self._cost = self._last_cost = 0.0
 
     def ran(self, began: float, ended: float) -> None:
-        self._ended, self._cost = ended, ended - began
+        """One slow scan may be a stalled store or process, so it takes two in a row to slow the pace."""
+        cost = ended - began
+        self._ended, self._cost, self._last_cost = ended, min(cost, self._last_cost), cost
+
+    def hurry(self) -> None:
+        """Scan at once, if scans are cheap."""
+        if self._cost < _CHEAP_S:
+            self.reset()
 
     def reset(self) -> None:
         self._ended = -math.inf

@@ -8,11 +8,12 @@ MAX_TRACEBACK_CHARS = 6000
 
 # Controls, bidirectional overrides, line separators and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CREDENTIALS = re.compile(
     r"(://[^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)"
-    r"|((?:password|passwd|secret|token|api[_-]?key)=)[^\s&,;)]+"
-    r"|(\bBearer )[\w.~+/=-]{8,}",
+    r"|((?:password|passwd|secret|token|api[_-]?key)(?:=|['\"]: ?(?=['\"])))"
+    r"(?:'[^'\n]{0,500}'|\"[^\"\n]{0,500}\"|[^\s&,;)]+)"
+    r"|(\bBearer |\bAuthorization['\"]?: ?['\"]?Basic )[\w.~+/=-]{8,}",
     re.IGNORECASE,
 )
 _SHORTEST_SECRET = 4  # masking shorter ones would shred ordinary words, and so give them away
@@ -48,7 +49,7 @@ def storable(text: str, limit: int = MAX_ERROR_CHARS) -> str:
     size = len(text)
     if size > 4 * limit:  # cut roughly first, so that a huge error costs no more than a long one
         text = text[: 2 * limit] + text[-2 * limit :]
-    text = _UNSTORABLE.sub(_escape, redact(text))
+    text = UNSTORABLE.sub(_escape, redact(text))
     if len(text) <= limit and size <= 4 * limit:
         return text
     mark = f" [... cut from {size:,} characters ...] "

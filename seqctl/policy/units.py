@@ -37,7 +37,9 @@ def parse_rate(text: str) -> float:
     count, _, period = text.strip().lower().partition("/")
     count, period = count.strip(), period.strip()
     period = period if period[:1].isdigit() else f"1{period}"
-    if not re.fullmatch(_NUMBER, count) or not float(count) or not _is_duration(period):
+    if not (
+        re.fullmatch(_NUMBER, count) and float(count) and _is_duration(period) and parse_duration(period)
+    ):
         raise InvalidInputError(f"{text[:40]!r} is not a rate. Write one like 20/s, 500/m or 100/5m.")
     return parse_duration(period) / float(count)
 

@@ -50,6 +50,7 @@ create index seqctl_jobs_expiry on seqctl.jobs (expires_at)
 create table seqctl.types (
     type text primary key,
     queue text not null,
+    former_queue text,  -- jobs that still arrive there are moved over
     concurrency integer,
     rate_max integer,
     rate_per_ms bigint,

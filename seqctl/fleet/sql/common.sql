@@ -28,7 +28,7 @@ select name, timing, action, next_run_at, lease_until, last_run_at, last_outcome
 -- The conditions are checked again under the row lock, so of all the workers that try, one gets the tick.
 update seqctl.schedules set claims = claims + 1, lease_until = {now} + :lease
 where name = :name and (next_run_at <= {now} or :early = 1) and (lease_until is null or lease_until <= {now})
-returning claims, next_run_at, position;
+returning claims, next_run_at, position, {now};
 
 -- name: renew_tick
 update seqctl.schedules set lease_until = {now} + :lease where name = :name and claims = :token returning name;

@@ -34,8 +34,14 @@ cast(:hint as text) || $home
 on conflict (queue, dedupe_key) where dedupe_key is not null and state <> 'failed' do nothing
 
 -- name: find_duplicate
-select cast(id as text) from seqctl.jobs
-where queue = $home and dedupe_key = cast(:dedupe_key as text) and state <> 'failed';
+select cast(id as text), case when state || '' in ('new', 'parked', 'ready') and expires_at <= {now} then 1 else 0 end
+from seqctl.jobs where queue = $home and dedupe_key = cast(:dedupe_key as text) and state <> 'failed';
+
+-- name: free_dedupe_key
+-- From a job that has expired, and that no worker has deleted yet. It will never run, so it stands in for nothing.
+update seqctl.jobs set dedupe_key = null
+where id = cast(:id as bigint) and state || '' in ('new', 'parked', 'ready') and expires_at <= {now}
+returning id;
 
 -- ---------------------------------------------------------------- Claim
 
@@ -71,9 +77,7 @@ union all
 select 'limited', type, cast(concurrency as text) from seqctl.types where concurrency is not null or rate_max is not null;
 
 -- name: inbox
-select distinct order_key from (
-    select order_key from seqctl.jobs {using seqctl_jobs_new} where state = 'new' and queue = :queue order by queue, id limit 2000
-) oldest;
+select order_key from seqctl.jobs {using seqctl_jobs_new} where state = 'new' and queue = :queue order by queue, id limit :size;
 
 -- name: in_line
 state = 'ready' and queue = :queue and type = :type_$i and requires_network = :network_$i and priority = :priority_$i
@@ -139,7 +143,9 @@ where {rowid} {among select {rowid} from seqctl.jobs where {fenced claims} {for_
 select cast(id as text) from seqctl.jobs where {fenced claims};
 
 -- name: save_progress
-update seqctl.jobs set progress = {field 1 float} {batch} and claims = {field 0 bigint};
+-- Skips locked rows for the same reason.
+update seqctl.jobs set progress = {field 0 float}
+{batch} and id + 0 {among select id from seqctl.jobs where {fenced claims} {for_update skip locked}};
 
 -- name: note_detached
 update seqctl.jobs set external_id = :external_id where id = :id and claims = :token;
@@ -164,7 +170,7 @@ update seqctl.jobs set external_id = :external_id where id = :id and claims = :t
 update seqctl.jobs set state = 'parked'
 where id {among
     select id from (select id, order_key from seqctl.jobs {using seqctl_jobs_new}
-                    where state = 'new' and queue = :queue order by queue, id limit 2000) oldest
+                    where state = 'new' and queue = :queue order by queue, id limit :size) oldest
     where order_key {in :admitted text}}
   and state || '' = 'new';
 
@@ -208,7 +214,11 @@ where expires_at is not null and $pending and expires_at <= {now} and queue || '
 order by expires_at limit 500;
 
 -- name: expire
-delete from seqctl.jobs where id {in :ids bigint} and state || '' in ('new', 'parked', 'ready') and expires_at <= {now}
+-- Skips a row that a caller's open transaction has locked with free_dedupe_key.
+delete from seqctl.jobs
+where id {among
+    select id from seqctl.jobs
+    where id {in :ids bigint} and state || '' in ('new', 'parked', 'ready') and expires_at <= {now} {for_update skip locked}}
 returning $record;
 
 -- name: past_retention report
@@ -224,24 +234,50 @@ select 1 from seqctl.jobs {using seqctl_jobs_active}
 where state = 'active' and queue || '' {in :queues text} and (type {in :types text} or order_key is not null) limit 1;
 
 -- name: declare_type
-insert into seqctl.types (type, queue, concurrency, rate_max, rate_per_ms, backoff)
+insert into seqctl.types as t (type, queue, concurrency, rate_max, rate_per_ms, backoff)
 values (:type, :queue, :concurrency, :rate_max, :rate_per_ms, :backoff)
 on conflict (type) do update set queue = excluded.queue, concurrency = excluded.concurrency,
+    former_queue = case when t.queue = excluded.queue then t.former_queue else t.queue end,
     rate_max = excluded.rate_max, rate_per_ms = excluded.rate_per_ms, backoff = excluded.backoff;
 
 -- name: types
 select type, queue, concurrency, rate_max, rate_per_ms, starts, backoff from seqctl.types;
 
+-- name: stray_queues
+-- Where jobs of these types wait in vain: the default queue, for producers that did not know better, and the
+-- queue that a type had before. :homes is [[type, queue]]. The probes find the first job of any key.
+select t.type, h.stray from (
+    select type, queue, 'default' as stray from {rows :homes type text, queue text} a
+    union all
+    select type, queue, (select former_queue from seqctl.types t where t.type = b.type)
+    from {rows :homes type text, queue text} b
+) h join seqctl.types t on t.type = h.type and t.queue = h.queue
+where h.stray <> h.queue
+  and not exists (select 1 from seqctl.pauses p where p.queue = h.stray and (p.until is null or p.until > {now}))
+  and (:thorough = 1 or coalesce(
+    (select 1 from seqctl.jobs j {using seqctl_jobs_ready} where j.state = 'ready' and j.queue = h.stray and j.type = h.type
+     order by requires_network, priority desc, run_at, id limit 1),
+    (select 1 from (select j.type from seqctl.jobs j {using seqctl_jobs_new} where j.state = 'new' and j.queue = h.stray
+                    order by j.queue, j.id limit 2000) n where n.type = h.type limit 1)) = 1);
+
+-- name: key_is_free
+-- A job stays where it is while another of its key runs there.
+(j.order_key is null or not exists (
+    select 1 from seqctl.jobs h {using seqctl_jobs_holder}
+    where h.order_key is not null and h.state in ('ready', 'active', 'detached') and h.state || '' <> 'ready'
+      and h.queue = j.queue and h.order_key = j.order_key))
+
 -- name: strays report
-select id, queue, order_key from seqctl.jobs where $pending and queue = :queue and type = :type order by id limit 2000;
+select id, order_key from seqctl.jobs j
+where $pending and queue = :queue and type = :type and id > :after and $key_is_free order by id limit 2000;
 
 -- name: adopt
-update seqctl.jobs
+update seqctl.jobs as j
 set queue = :queue, state = case when order_key is null then 'ready' else 'new' end,
     dedupe_key = case when not exists (
-        select 1 from seqctl.jobs o where o.queue = :queue and o.dedupe_key = seqctl.jobs.dedupe_key and o.state <> 'failed'
+        select 1 from seqctl.jobs o where o.queue = :queue and o.dedupe_key = j.dedupe_key and o.state <> 'failed'
     ) then dedupe_key end
-where id {in :ids bigint} and state || '' in ('new', 'parked', 'ready');
+where id {in :ids bigint} and state || '' in ('new', 'parked', 'ready') and queue || '' <> :queue and $key_is_free;
 
 -- ---------------------------------------------------------------- For people
 
