@@ -16,7 +16,7 @@ from seqctl.policy.units import format_duration, parse_duration
 commands = flags.new_app()
 
 _MAX_ATTEMPTS = 10_000
-_BAR = 12
+_BAR = 24
 
 
 class Wait(NamedTuple):
@@ -117,10 +117,8 @@ def _screen(policy: Backoff, real: list[Wait], beyond: list[Wait]) -> Iterator[o
     yield from lines[: len(real) + 1]
     yield (f"{f'#{policy.max_attempts}':<9}Gives up{total}.", output.BAD)
     if beyond:
-        yield from [
-            "",
-            (f"With more attempts, up to the cap of {format_duration(policy.max_delay_ms)}:", DIM),
-        ]
+        yield ""
+        yield (f"With more attempts, up to the cap of {format_duration(policy.max_delay_ms)}:", DIM)
         yield from lines[len(real) + 1 :]
 
 

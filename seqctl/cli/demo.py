@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from seqctl.app import App
@@ -50,7 +51,7 @@ def demo() -> None:
     if flags.given.json:
         output.show_json({"folder": str(folder), "next": list(steps)})
     else:
-        lines = (
+        lines: Iterable[output.Line] = (
             [(f"  {step:<22}", output.COMMAND), (why and f"# {why}", output.DIM)]
             for step, why in steps.items()
         )

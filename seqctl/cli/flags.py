@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from seqctl.settings import Settings
 
 Command = Callable[..., Any]
+AppFlag = Annotated[str | None, typer.Option(metavar="A", help="Your App, as module:attribute (SEQ_APP).")]
+ConcurrencyFlag = Annotated[
+    int | None, typer.Option(metavar="N", help="Handlers at once, per queue (SEQ_CONCURRENCY).")
+]
 
 
 @dataclass
@@ -39,6 +43,11 @@ def reset(arguments: Sequence[str]) -> None:
     vars(given).update(vars(Given(arguments)))
 
 
+def note(**values: Any) -> None:
+    """Take in the settings that flags gave."""
+    given.settings |= {name: value for name, value in values.items() if value is not None}
+
+
 def _global_flags(
     db: Annotated[
         str | None, typer.Option(metavar="DSN", help="Postgres or SQLite database (SEQ_DB_DSN).")
@@ -51,8 +60,7 @@ def _global_flags(
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Print tracebacks.")] = False,
 ) -> None:
-    values = {"db_dsn": db, "backend": backend, "redis_dsn": redis, "config": config}
-    given.settings |= {name: value for name, value in values.items() if value is not None}
+    note(db_dsn=db, backend=backend, redis_dsn=redis, config=config)
     given.json |= json
     given.debug |= debug
 
@@ -130,7 +138,8 @@ def connect(*, messages: bool = False, reachable: bool = True) -> "App":
     """An app with no handlers, on the store that the settings name. Says which store that is."""
     from seqctl.app import App
 
-    app = App(**given.settings)
+    app = App()
+    app.configure(**given.settings)
     if app.stores.backend == "memory" and (messages or not app.settings.db_dsn):
         raise InvalidInputError(
             "With SEQ_QUEUE=memory the queues are inside the worker's process, where no command can see them.\n"

@@ -50,9 +50,11 @@ def init(
     Example:
       seqctl init --app tasks:app
     """
+    flags.note(app=app)
     given = dict(flags.given.settings)
+    app = given.get("app")
     path = Path(given.pop("config", None) or os.environ.get("SEQ_CONFIG") or FILE_NAME)
-    settings = load_settings(path if path.exists() else os.devnull, **given, app=app)
+    settings = load_settings(path if path.exists() else os.devnull, **given)
     if sql:
         _print_sql(settings)
         return
@@ -71,7 +73,7 @@ def init(
     output.hint(f"Store: {stores.label}")
     changed = stores.prepare()
     stores.driver.queues()  # Redis has no tables, but it should be there
-    written = [str(path)] * write_new(path, tomli_w.dumps(saved | ({"app": app} if app else {})))
+    written = [str(path)] * write_new(path, tomli_w.dumps(saved))
     if starter and write_new(*starter):
         written.append(str(starter[0]))
     if flags.given.json:
@@ -81,7 +83,7 @@ def init(
     output.show([*(f"Wrote {name}." for name in written), *[tables] * bool(stores.db)])
     for name in given.keys() - saved.keys():
         output.hint(f"The DSN has a password, so it is not saved. Export it as {VARIABLES[name]}.")
-    if str(path) not in written and (app or given):
+    if str(path) not in written and given:
         output.hint(f"{path} exists, so it is unchanged. Edit it to keep these flags.")
     first = 'seqctl jobs add hello \'{"name": "world"}\', then ' * bool(
         starter and str(starter[0]) in written

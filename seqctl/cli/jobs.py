@@ -204,6 +204,24 @@ def retry(chosen: selecting.Chosen, write: Write, rate: changing.Rate = None) ->
     changing.revive(KIND, "retry", chosen, write, rate)
 
 
+@flags.command(commands)
+def promote(
+    id: Id,
+    priority: Annotated[int | None, typer.Option(metavar="N", help="Also give it this priority.")] = None,
+) -> None:
+    """Make a pending job due now.
+
+    Example:
+      seqctl jobs promote 42 --priority 10
+    """
+    options.check_all({"priority": priority}, options.ENQUEUE)
+    app, shelf = _open()
+    if not app.stores.jobs.promote(id, priority):
+        job: JobRecord = KIND.one(shelf, id)
+        raise SeqctlError(f"Job {job.id} is {job.state}, not pending, so nothing changed.")
+    report(f"Job {id} is due now.", id=id, promoted=True)
+
+
 def _finish_detached(id: str, finish: Callable[[App], bool]) -> JobRecord | None:
     """Returns the job as it is afterwards."""
     app, shelf = _open()

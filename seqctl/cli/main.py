@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -58,12 +59,15 @@ def seqctl(
     version: Annotated[
         bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Print the version.")
     ] = False,
+    app: flags.AppFlag = None,
+    concurrency: flags.ConcurrencyFlag = None,
 ) -> None:
     """A queue worker and operations CLI for Postgres, Redis and SQLite.
 
     Example:
       seqctl demo && cd seqctl-demo && seqctl status
     """
+    flags.note(app=app, concurrency=concurrency)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -105,6 +109,7 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = run(sys.argv[1:])
     if flags.given.exit_hard:  # threads of the user's handlers would hold up an ordinary exit
-        sys.stderr.flush()
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
         os._exit(code)
     sys.exit(code)

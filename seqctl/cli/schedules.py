@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from seqctl.cli import flags, output, views
-from seqctl.cli.worker import AppFlag, load_app
+from seqctl.cli.worker import load_app
 from seqctl.cli.writes import report
 from seqctl.errors import SeqctlError
 from seqctl.fleet.schedules import list_schedules
@@ -42,7 +42,7 @@ def list_() -> None:
 
 
 @flags.command(commands)
-def run(name: Annotated[str, typer.Argument(metavar="NAME")], app: AppFlag = None) -> None:
+def run(name: Annotated[str, typer.Argument(metavar="NAME")], app: flags.AppFlag = None) -> None:
     """Run a schedule now, in this process.
 
     Example:
@@ -50,7 +50,8 @@ def run(name: Annotated[str, typer.Argument(metavar="NAME")], app: AppFlag = Non
     """
     from seqctl.worker.log import Log
 
-    loaded, log = load_app({"app": app}), Log()
+    flags.note(app=app)
+    loaded, log = load_app(), Log()
     db = loaded.stores.database("Schedules")
     worker = loaded.worker(schedule=name, burst=True, log=log)
     try:

@@ -15,14 +15,13 @@ from seqctl.policy.units import parse_duration
 from seqctl.settings import VARIABLES, load_settings
 
 commands = flags.new_app()
-AppFlag = Annotated[str | None, typer.Option(metavar="A", help="Your App, as module:attribute (SEQ_APP).")]
 
 _SILENT_LEASES = 2  # a child that is silent for this long has lost its work anyway
 
 
-def load_app(own_flags: dict[str, Any], *, imported: bool = True) -> App:
+def load_app(*, imported: bool = True) -> App:
     """The user's app with the flags applied, or an empty one when none is set."""
-    given = flags.given.settings | {name: value for name, value in own_flags.items() if value is not None}
+    given = flags.given.settings
     settings = load_settings(**given)
     # Other apps in this process, and the commands that it runs, must find the same store.
     os.environ.update({VARIABLES.get(name, "SEQ_CONFIG"): str(value) for name, value in given.items()})
@@ -41,13 +40,11 @@ def load_app(own_flags: dict[str, Any], *, imported: bool = True) -> App:
 
 @flags.command(commands)
 def worker(
-    app: AppFlag = None,
+    app: flags.AppFlag = None,
     queue: Annotated[
         list[str] | None, typer.Option("--queue", "-q", metavar="Q", help="Only this queue; repeatable.")
     ] = None,
-    concurrency: Annotated[
-        int | None, typer.Option(metavar="N", help="Handlers at once, per queue (SEQ_CONCURRENCY).")
-    ] = None,
+    concurrency: flags.ConcurrencyFlag = None,
     processes: Annotated[
         int | None, typer.Option(min=1, max=256, metavar="N", help="Supervise this many workers.")
     ] = None,
@@ -98,7 +95,7 @@ def worker(
         exec_stdout=2 if as_json else None,
     )
     supervised = LINE_VARIABLE in os.environ
-    own_flags = {"app": app, "concurrency": concurrency}
+    flags.note(app=app, concurrency=concurrency)
     if processes and not supervised:
         supervisor = Supervisor(
             [sys.executable, "-m", "seqctl", *flags.given.arguments],
@@ -109,9 +106,9 @@ def worker(
             draining=drain or burst,
         )
         if listen:
-            _serve(listen, load_app(own_flags, imported=not choices.external), log, supervisor.trouble, None)
+            _serve(listen, load_app(imported=not choices.external), log, supervisor.trouble, None)
         raise typer.Exit(supervisor.run())
-    loaded = load_app(own_flags, imported=not choices.external)
+    loaded = load_app(imported=not choices.external)
     if loaded.stores.backend == "memory":
         log.note("warning", "SEQ_QUEUE=memory: only this process can send to it or see it.", level="warning")
     running = loaded.worker(**vars(choices))

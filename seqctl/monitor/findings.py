@@ -155,7 +155,7 @@ def _behind(overview: Overview, row: QueueRow, growing: bool) -> Iterator[Findin
     slots = [s for worker in overview.working for s in worker.report.slots if (s.queue, s.kind) == row.key]
     state = f"{row.queue} is {'growing' if growing else 'behind'}: its oldest has waited {format_age(age_ms)}"
     if row.kind == "jobs" and 2 * sum(s.busy for s in slots) < sum(s.size for s in slots):
-        text = f"{state} although slots are free. A limit or an order key may be holding jobs back; `jobs why ID` tells."
+        text = f"{state} although slots are free. `jobs why ID` tells which limit or order key holds a job."
         yield Finding("held_back", text, f"seqctl jobs list -q {quote(row.queue)} --state pending --limit 5")
     else:
         text = f"{state} while workers are up. Add a replica or raise SEQ_CONCURRENCY."
@@ -170,10 +170,11 @@ def _jobs(overview: Overview) -> Iterator[Finding]:
     for count in overview.job_counts:
         listing = f"seqctl jobs list --type {quote(count.type)} --state {count.stage}"
         if count.stage == "detached" and count.oldest_us // 1000 > DETACHED_AFTER_MS:
-            text = f"{plural(count.total, 'job')} of type {count.type} detached, the oldest for {format_age(count.oldest_us / 1000)}."
+            age = format_age(count.oldest_us / 1000)
+            text = f"{plural(count.total, 'job')} of type {count.type} detached, the oldest for {age}."
             yield Finding("detached", f"{text} Each waits for `jobs complete` or `jobs fail`.", listing)
         elif count.stage == "active" and count.lost:
-            text = f"{plural(count.lost, 'job')} of type {count.type} held by a lost worker. A live one takes them back."
+            text = f"{plural(count.lost, 'job')} of type {count.type} held by a lost worker, until one is up."
             yield Finding("lost_jobs", text, f"seqctl worker -q {quote(count.queue)}")
 
 

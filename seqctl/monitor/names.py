@@ -1,6 +1,7 @@
 """Telling an empty queue from a misspelt one."""
 
 from seqctl.errors import NotFoundError, suggestion
+from seqctl.fleet.registry import Registry
 from seqctl.monitor.overview import look
 from seqctl.policy.options import BUILT_IN_QUEUES
 from seqctl.settings import Settings
@@ -17,7 +18,8 @@ def _known_queues(stores: Stores, settings: Settings) -> set[str]:
     layout = stores.layout()
     if layout.messages or not stores.messages_in_db:
         known.update(stores.driver.queues())
-    if layout.version:
+    if stores.db and layout.version:
+        known.update(Registry(stores.db).queues())
         known.update(limits.queue for limits in stores.job_store().types().values())
     return known
 

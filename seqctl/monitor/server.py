@@ -21,6 +21,7 @@ from seqctl.stores import Stores
 
 T = TypeVar("T")
 
+FRESH_S = 0.25
 _PATIENCE_S = 3.5
 
 
@@ -38,7 +39,7 @@ class _Shared(Generic[T]):
         try:
             value = self._read()
         finally:
-            self._stale_at = time.monotonic() + 0.25
+            self._stale_at = time.monotonic() + FRESH_S
         took = time.monotonic() - began
         self._stale_at += min(5 * took, 10)
         self._patience_s = max(_PATIENCE_S, 2 * took)

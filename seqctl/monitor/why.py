@@ -43,7 +43,8 @@ def _not_pending(job: JobRecord, workers: Sequence[WorkerRecord], now: int) -> F
         text = f"It gave up after {plural(job.attempts, 'failure')}: {_error(job)}"
         return Finding("failed", text, f"seqctl jobs retry {job.id}")
     if job.stage == "detached":
-        text = f"It was detached to {job.external_id} {format_duration((now - job.run_at) / 1000)} ago, and waits for an answer."
+        age = format_duration((now - job.run_at) / 1000)
+        text = f"It was detached to {job.external_id} {age} ago, and waits for an answer."
         return Finding("detached", text, f"seqctl jobs complete {job.id}   # or: seqctl jobs fail {job.id}")
     holder = next((worker for worker in workers if worker.id == job.worker), None)
     who = f"worker {holder.report.pid} on {holder.report.host}" if holder else "a worker"
@@ -93,7 +94,7 @@ def _workers(job: JobRecord, working: Sequence[WorkerRecord]) -> Iterator[Findin
 
 def _limits(store: JobStore, job: JobRecord, limits: TypeLimits | None, now: int) -> Iterator[Finding]:
     if limits and limits.concurrency and store.count_active(job.type) >= limits.concurrency:
-        text = f"The type {job.type} is at its limit of {limits.concurrency:,} at once. Its concurrency option sets that."
+        text = f"The type {job.type} is at its limit of {limits.concurrency:,} at once."
         yield Finding("type_limit", text, f"seqctl jobs list --type {quote(job.type)} --state active")
     if limits and limits.rate and not rate.room(limits.starts, limits.rate, now):
         wait = format_duration((rate.reopens_at(limits.starts, limits.rate, now) - now) / 1000)
