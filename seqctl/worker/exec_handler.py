@@ -6,19 +6,21 @@ import select
 import shutil
 import signal
 import subprocess
-import sys
-import threading
-from contextlib import suppress
-from pathlib import Path
+from time import monotonic
 from typing import IO, cast
 
 from seqctl.errors import InvalidInputError, NonRetryableError
 from seqctl.policy.outcomes import PlainError
+from seqctl.policy.text import redact
 from seqctl.work import Work
+from seqctl.worker.guardian import Guardian, kill_group
 
 GIVE_UP = 65  # EX_DATAERR; 0 is done, and any other code or a signal is retried
 
-_TAIL_BYTES = 1500
+_TAIL_CHARS = 1500
+_KEPT_BYTES = 8192  # more than the tail, so that no secret is cut in two before it is masked
+_LOOK_MS = 100
+_PRIVATE = (b"SEQ_ADMIN_", b"SEQCTL_SUPERVISOR_")
 _PLAIN_WORDS = re.compile(r"[\w./-]+( +[\w./:@,=+-]+)*")
 _SHELL_WORDS = {"exit", "cd", "exec", "read", "eval", "set", "command", "."}
 
@@ -34,8 +36,7 @@ class _Group:
         self._id = id
 
     def cancel(self) -> None:
-        with suppress(OSError):
-            os.killpg(self._id, signal.SIGKILL)
+        kill_group(self._id)
 
 
 class ExecHandler:
@@ -49,20 +50,10 @@ class ExecHandler:
                 if file.read(4).startswith((b"#!", b"\x7fELF")):
                     self._argv = [os.path.abspath(program), *words[1:]]
         self._stdout = stdout
-        self._environment = {k: v for k, v in os.environb.items() if not k.startswith(b"SEQ_ADMIN_")}
-        self._guardian: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
-
-    def _guard(self) -> int:
-        """The pipe to the process that kills our commands if we die."""
-        with self._lock:
-            if self._guardian is None:
-                script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
-                self._guardian = subprocess.Popen(script, stdin=subprocess.PIPE, start_new_session=True)
-            return cast(IO[bytes], self._guardian.stdin).fileno()
+        self._environment = {k: v for k, v in os.environb.items() if not k.startswith(_PRIVATE)}
+        self._guardian = Guardian()
 
     def handle(self, work: Work) -> None:
-        guard = self._guard()
         about = {"ID": work.id, "ATTEMPT": str(work.attempt), "QUEUE": work.queue, "NAME": work.handler.name}
         environment = self._environment | {f"SEQCTL_{k}".encode(): v.encode() for k, v in about.items()}
         with subprocess.Popen(
@@ -76,7 +67,7 @@ class ExecHandler:
         ) as process:
             group = work.task = _Group(process.pid)
             try:
-                os.write(guard, b"%d\n" % process.pid)
+                self._guardian.watch(process.pid)
                 if work.aborted:
                     group.cancel()
                 tail = _converse(process, work.raw + b"\n")
@@ -86,17 +77,15 @@ class ExecHandler:
                 raise
             finally:
                 work.task = None
-                with suppress(OSError):
-                    os.write(guard, b"-%d\n" % process.pid)
+                self._guardian.forget(process.pid)
         if code:
             how = f"exit {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
-            lines = tail.decode(errors="replace").strip().splitlines()
+            lines = redact(tail.decode(errors="replace")).strip()[-_TAIL_CHARS:].splitlines()
             text = "\n".join([f"{how}: {lines[-1]}" if lines else how, *(lines if len(lines) > 1 else ())])
             raise _RefusedError(text) if code == GIVE_UP else PlainError(text)
 
     def close(self) -> None:
-        if self._guardian:
-            self._guardian.communicate()
+        self._guardian.close()
 
 
 def _converse(process: "subprocess.Popen[bytes]", payload: bytes) -> bytes:
@@ -107,12 +96,13 @@ def _converse(process: "subprocess.Popen[bytes]", payload: bytes) -> bytes:
     events.register(stdin, select.POLLOUT)
     events.register(stderr, select.POLLIN)
     unsent, tail = memoryview(payload), b""
-    while not (stdin.closed and stderr.closed):
-        ready = events.poll(100)
-        exited = not ready and process.poll() is not None
+    look_at, exited = monotonic() + _LOOK_MS / 1000, False
+    while not (exited or (stdin.closed and stderr.closed)):
+        exited = monotonic() > look_at and process.poll() is not None  # then one last read
+        ready = events.poll(0 if exited else _LOOK_MS)
         for descriptor, _ in ready:
             if not stderr.closed and descriptor == stderr.fileno():
-                tail = (tail + (chunk := os.read(descriptor, 65536)))[-_TAIL_BYTES:]
+                tail = (tail + (chunk := os.read(descriptor, 65536)))[-_KEPT_BYTES:]
                 finished = None if chunk else stderr
             else:
                 try:
@@ -123,6 +113,4 @@ def _converse(process: "subprocess.Popen[bytes]", payload: bytes) -> bytes:
             if finished:
                 events.unregister(descriptor)
                 finished.close()
-        if exited:
-            break
     return tail

@@ -10,11 +10,12 @@ from seqctl import __version__
 from seqctl.errors import InvalidInputError
 from seqctl.policy.http import classify_status
 from seqctl.policy.outcomes import PlainError
-from seqctl.policy.text import keep_secret
+from seqctl.policy.text import keep_secret, redact
 from seqctl.work import Work
+from seqctl.worker.guardian import kill_group
 
 MAX_REPLY_BYTES = 64 << 10
-_QUOTED_BYTES = 300
+_QUOTED_CHARS = 300
 
 
 class HttpHandler:
@@ -29,7 +30,7 @@ class HttpHandler:
         if token_command and self._url.user:
             raise InvalidInputError("Give either a user in the URL or token_command, not both.")
         for secret in (
-            self._url.password,
+            self._url.password or self._url.user,
             *(value for value in self._url.query.values() if len(value) >= 16),
         ):
             keep_secret(secret)
@@ -43,10 +44,12 @@ class HttpHandler:
         token = self._token or (self._token_command and await self._refresh(None))
         status, retry_after, reply = await self._post(work, token)
         if status == 401 and self._token_command:
-            status, retry_after, reply = await self._post(work, await self._refresh(token))
+            token = await self._refresh(token)
+            status, retry_after, reply = await self._post(work, token)
         if not 200 <= status < 300:
             # On a line of its own, which is stored, but is neither logged nor part of the cause.
-            quoted = reply[:_QUOTED_BYTES].decode(errors="replace").strip()
+            text = reply.decode(errors="replace")
+            quoted = redact((text.replace(token, "***") if token else text)[:4000]).strip()[:_QUOTED_CHARS]
             classify_status(status, retry_after, idempotent=self._idempotent, detail=f"\n{quoted}".rstrip())
 
     async def _post(self, work: Work, token: str | None) -> tuple[int, str | None, bytes]:
@@ -72,11 +75,7 @@ class HttpHandler:
             async with self._session.post(
                 self._url, data=work.raw, headers=headers, allow_redirects=False
             ) as response:
-                reply = b""
-                with suppress(aiohttp.ClientError):  # the status has already said what happened
-                    while len(reply) < MAX_REPLY_BYTES and not response.content.at_eof():
-                        reply += await response.content.read(MAX_REPLY_BYTES)
-                return response.status, response.headers.get("Retry-After"), reply
+                return response.status, response.headers.get("Retry-After"), await _read(response, work)
         except aiohttp.ClientError as error:
             detail = str(error).partition(", url=")[0]  # a URL's path can be a secret too
             raise PlainError(f"Network error: {type(error).__name__}: {detail}") from None
@@ -87,22 +86,33 @@ class HttpHandler:
             if self._token is None or self._token == stale:
                 pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
                 process = await asyncio.create_subprocess_shell(
-                    self._token_command or "", nothing, pipe, nothing
+                    self._token_command or "", nothing, pipe, nothing, start_new_session=True
                 )
                 try:
                     output, _ = await process.communicate()
-                finally:
-                    with suppress(ProcessLookupError):
-                        process.kill()
+                except BaseException:
+                    kill_group(process.pid)
+                    raise
                 token = output.decode(errors="replace").strip().removeprefix("Bearer ")
                 if process.returncode or not (token and token.isascii() and token.isprintable()):
                     raise PlainError(
                         f"token_command must print one token and exit 0; it gave exit {process.returncode}"
                     )
-                keep_secret(token)
                 self._token = token
             return self._token
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+async def _read(response: aiohttp.ClientResponse, work: Work) -> bytes:
+    """The start of the reply. The status has said what happened, so a body that breaks or stalls is no failure."""
+    reply, content = b"", response.content
+    with suppress(aiohttp.ClientError, TimeoutError):
+        if content.is_eof():
+            return content.read_nowait()[:MAX_REPLY_BYTES]
+        async with asyncio.timeout(work.remaining_ms / 2000):
+            while len(reply) < MAX_REPLY_BYTES and not content.at_eof():
+                reply += await content.read(MAX_REPLY_BYTES - len(reply))
+    return reply

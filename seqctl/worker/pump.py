@@ -16,6 +16,7 @@ from seqctl.worker.log import Log
 
 _SPLIT_FROM = 64  # with this many slots, claim half at a time: the store and the handlers then work at once
 _MAX_RETRY_S = 1.0
+_REFUSED = "was removed or taken over, so this answer changed nothing"
 
 
 class Crew:
@@ -27,7 +28,9 @@ class Crew:
         self.wake = wake  # the worker's own thread
         self.pumps: list[Pump] = []
         self.start: Callable[[Sequence[Work]], None] = lambda works: None
+        self.abort: Callable[[Work], None] = lambda work: None
         self.stopping = False
+        self.starting = threading.Lock()  # held from seeing that it is not stopping until the work is running
         self.activity = object()  # replaced whenever work is claimed or settled
         self.alone = threading.Lock()  # held while a suspect waits for the worker to empty, and while it runs
 
@@ -35,6 +38,10 @@ class Crew:
         for pump in self.pumps:
             if pump is not but:
                 pump.ring()
+
+    @property
+    def held(self) -> int:
+        return sum(len(pump.held) for pump in self.pumps)
 
     @property
     def idle(self) -> bool:
@@ -45,19 +52,21 @@ class Crew:
 class Pump:
     def __init__(self, source: Source, crew: Crew) -> None:
         self.source = source
-        self.held: set[Work] = set()  # claimed and not yet settled
+        self.held: dict[str, Work] = {}  # by id: claimed and not yet settled
         self.free = dict(source.slots)
         self.trouble: str | None = None
-        self.turned_at = monotonic()
+        self.turned_at = self.exchanged_at = monotonic()  # when a turn last ended, and last succeeded
         self.idle_at: object = None  # the crew's activity when this pump last found nothing to do
         self.claiming = False
         self.closed = False
         self._crew = crew
+        self._half_lease_s = min(handler.lease_ms for handler in source.handlers) / 2000
         self._most = {
             queue: (size + 1) // 2 if size >= _SPLIT_FROM else size for queue, size in self.free.items()
         }
         self._finished: deque[Work] = deque()
         self._unsettled: list[Work] = []
+        self._superseded: set[Work] = set()  # lost, and claimed again by this same pump
         self._sleeping = False
         self._bell, self._rope = os.pipe()
         os.set_blocking(self._bell, False)
@@ -110,25 +119,33 @@ class Pump:
         for _ in range(len(self._finished)):
             finished.append(work := self._finished.popleft())
             free[work.queue] += 1
-        activity, began = crew.activity, monotonic()
+        if self._superseded:
+            finished = self._drop_superseded()
+        activity, began, held = crew.activity, monotonic(), self.held
         self.claiming = True  # before looking at `alone`, so that a suspect waits for this claim
         try:
-            wanted = self._wanted()
+            # After a failure the outcomes go alone, or a claim that keeps failing would hold them up.
+            wanted = {} if self._failures and finished else self._wanted()
             result = self.source.exchange(finished, wanted)
+            for work in finished:
+                del held[work.id]
             for work in result.claimed:
                 work.renewed_at = began
                 free[work.queue] -= 1
-            self.held.update(result.claimed)
+                if (old := held.setdefault(work.id, work)) is not work:
+                    self._supersede(old, work)
         finally:
             self.claiming = False
-        self._unsettled = []
+        self._unsettled, self.exchanged_at = [], monotonic()
         if result.claimed:
-            self._dispatch(result)
+            self._dispatch(result, self.exchanged_at - began)
         elif wanted:
             self._wary.clear()
         if finished:
             self._settled(finished, result.refused, began)
         if self._failures:
+            if finished:
+                result = result._replace(wait_s=0)
             crew.log.note("recovered", f"{self.source.label} is back")
             self._failures, self.trouble = 0, None
         self._has_worked = True
@@ -142,6 +159,20 @@ class Pump:
             return 0
         return result.wait_s
 
+    def _supersede(self, old: Work, new: Work) -> None:
+        """Stores take outcomes by id, so the old attempt's must never share a batch with the new one's."""
+        self.held[new.id] = new
+        self._superseded.add(old)
+        self._crew.abort(old)
+
+    def _drop_superseded(self) -> list[Work]:
+        old = self._superseded.intersection(self._unsettled)
+        self._superseded -= old
+        self._unsettled = [work for work in self._unsettled if work not in old]
+        for work in old:
+            self._crew.log.about(work, "refused", _REFUSED)
+        return self._unsettled
+
     def _wanted(self) -> dict[str, int]:
         if self._crew.stopping or self._crew.alone.locked():
             return {}
@@ -149,12 +180,14 @@ class Pump:
             return {queue: 1 for queue in self._wary if self.free[queue]}
         return {queue: min(free, self._most[queue]) for queue, free in self.free.items() if free}
 
-    def _dispatch(self, result: Exchange) -> None:
+    def _dispatch(self, result: Exchange, took_s: float) -> None:
         """Start the work, unless it includes something that may be killing workers: that runs alone."""
         self._wary.clear()
-        if not (result.suspects or self._crew.stopping):
-            self._crew.start(result.claimed)
-            return
+        if took_s < self._half_lease_s or self._still_ours(result.claimed):
+            with self._crew.starting:
+                if not (result.suspects or self._crew.stopping):
+                    self._crew.start(result.claimed)
+                    return
         if result.suspects and self._crew.alone.acquire(blocking=False):
             self._suspect, self._suspect_started = result.suspects[0], False
             self._wary.add(self._suspect.queue)
@@ -163,28 +196,39 @@ class Pump:
                 work.outcome = RELEASED
                 self._finished.append(work)
 
+    def _still_ours(self, works: Sequence[Work]) -> bool:
+        """A claim that was slow to arrive may have run out on the way."""
+        began = monotonic()
+        with suppress(StoreError):
+            if not self.source.renew(works):
+                for work in works:
+                    work.renewed_at = began
+                return True
+        return False
+
     def _tend_suspect(self, settled_some: bool) -> bool:
         """Returns whether the worker has just become free again."""
         crew, suspect = self._crew, self._suspect
         if suspect is None:
             if settled_some:
                 crew.ring_all(but=self)
-        elif suspect not in self.held:
+        elif suspect.id not in self.held:
             self._suspect = None
             crew.alone.release()
             crew.ring_all(but=self)
             return True
-        elif not self._suspect_started and crew.stopping:
-            self._suspect_started, suspect.outcome = True, RELEASED
-            self._finished.append(suspect)
-        elif not self._suspect_started and not any(p.claiming or p.held - {suspect} for p in crew.pumps):
-            self._suspect_started = True
-            crew.log.about(suspect, "alone", "was lost with a worker before, so it runs alone")
-            crew.start([suspect])
+        elif not self._suspect_started:
+            with crew.starting:
+                if crew.stopping:
+                    self._suspect_started, suspect.outcome = True, RELEASED
+                    self._finished.append(suspect)
+                elif not any(pump.claiming for pump in crew.pumps) and crew.held == 1:
+                    self._suspect_started = True
+                    crew.log.about(suspect, "alone", "was lost with a worker before, so it runs alone")
+                    crew.start([suspect])
         return False
 
     def _settled(self, finished: list[Work], refused: Sequence[Work], began: float) -> None:
-        self.held.difference_update(finished)
         # After a lost reply, the first try may have been written. Within the lease, nobody else could have.
         late = {
             work
@@ -193,7 +237,7 @@ class Pump:
             and work.outcome.kind != "detached"  # the outside system has answered already
         }
         for work in late:
-            self._crew.log.about(work, "refused", "was removed or taken over, so this answer changed nothing")
+            self._crew.log.about(work, "refused", _REFUSED)
         self._crew.log.settled([work for work in finished if work not in late] if late else finished)
         for work in finished:
             if work.outcome is not COMPLETED:  # an exception holds its frames, and they hold this work

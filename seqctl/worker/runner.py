@@ -18,7 +18,10 @@ from seqctl.policy import payloads
 from seqctl.policy.outcomes import RELEASED, AttemptTimeoutError, Outcome, PlainError, describe
 from seqctl.policy.text import storable
 from seqctl.work import Work
+from seqctl.worker.process import end_forked_child
 from seqctl.worker.threads import Threads
+
+_HOOK_TRIES = 3  # reads past a message's limit, after which its hook is what kills the workers
 
 
 class Abandoned(NamedTuple):
@@ -37,6 +40,8 @@ class Runner:
         self.running: set[Work] = set()
         self.abandoned: dict[Work, Abandoned] = {}
         self.exhausting: dict[Work, float] = {}  # in their on_exhausted hook -> its deadline
+        self.stopping = False
+        self._forked = False
         self._loop = loop
         self._events = events
         self._finish = finish
@@ -67,6 +72,12 @@ class Runner:
             self._threads.submit(functions)
         return earliest
 
+    def has(self, work: Work) -> bool:
+        return work in self.running or work in self.abandoned or work in self.exhausting
+
+    def note_forked(self) -> None:
+        self._forked = True
+
     def _spawn(self, works: Sequence[Work]) -> None:
         create_task, run = self._loop.create_task, self._await
         for work in works:
@@ -74,9 +85,9 @@ class Runner:
 
     def _begin(self, work: Any) -> Any:
         """Decode the payload and call the handler."""
+        work.started_at = monotonic()  # first: `abort` sets and reads these two in the other order
         if work.aborted:
             return None
-        work.started_at = monotonic()
         handler = work.handler
         try:
             work.payload = handler.decode(work.raw)
@@ -99,10 +110,21 @@ class Runner:
         except GeneratorExit as error:
             if self._loop.is_running():
                 self._end(work, None, error)
-        except BaseException as error:  # SystemExit and CancelledError too: they would escape the event loop
+        except asyncio.CancelledError as error:
+            if not work.aborted:
+                await self._release_if_stopping(work)
+            self._end(work, None, error)
+        except BaseException as error:  # SystemExit too: it would escape the event loop
             self._end(work, None, error)
         else:
             self._end(work, result, None)
+
+    async def _release_if_stopping(self, work: Work) -> None:
+        """A program that ends cancels all its tasks at once: the handlers, and the one that runs the worker."""
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+        if self.stopping:
+            self.abort(work)
 
     def _call(self, work: Work) -> None:
         try:
@@ -113,12 +135,23 @@ class Runner:
             self._end(work, result, None)
 
     def _end(self, work: Work, result: Any, error: BaseException | None) -> None:
+        if self._forked:
+            end_forked_child(error)
+        outcome = None
+        # While the work still counts as running: errors and results are the user's code too, and can hang.
         if result is not None:
-            if inspect.isawaitable(result):  # from a lambda, or a decorator that hides an async function
-                self._loop.call_soon_threadsafe(self._resume, work, result)
-                return
-            if inspect.isgenerator(result) or inspect.isasyncgen(result):
-                error = NonRetryableError("The handler returned a generator, so its code did not run.")
+            try:
+                if inspect.isawaitable(result):  # from a lambda, or a decorator that hides an async function
+                    self._loop.call_soon_threadsafe(self._resume, work, result)
+                    return
+                if inspect.isgenerator(result) or inspect.isasyncgen(result):
+                    error = NonRetryableError("The handler returned a generator, so its code did not run.")
+                elif isinstance(result, Outcome):
+                    outcome, result = result, None
+            except Exception:  # a lazy proxy can raise when asked for its class; the handler did return
+                pass
+        if error is not None and not work.aborted:
+            outcome = _judge(work, error)
         work.task = None
         try:
             self.running.remove(work)
@@ -126,15 +159,12 @@ class Runner:
             self._end_late(work)
             return
         work.duration_s = monotonic() - work.started_at
-        if error is not None:
-            work.outcome = work.judge(error)
-            self._conclude(work)
-            return
-        if isinstance(result, Outcome):
-            work.outcome = result
+        work.result = result
+        if outcome is None:
+            self._finish(work)
         else:
-            work.result = result
-        self._finish(work)
+            work.outcome = outcome
+            self._conclude(work)
 
     def _resume(self, work: Work, awaitable: Awaitable[Any]) -> None:
         work.task = self._loop.create_task(self._await(work, awaitable))
@@ -177,7 +207,7 @@ class Runner:
     def time_out(self) -> float:
         """Abort what is past its deadline. Returns the next deadline."""
         now, earliest = monotonic(), float("inf")
-        for work in tuple(self.running):
+        for work in self.running.copy():
             if work.deadline <= now:
                 self.abort(
                     work,
@@ -185,33 +215,42 @@ class Runner:
                 )
             elif work.deadline < earliest:
                 earliest = work.deadline
-        for work, deadline in tuple(self.exhausting.items()):
+            if not work.started_at and isinstance(task := work.task, asyncio.Task) and task.cancelled():
+                work.task = None  # someone cancelled every task, and this one had not begun
+                self._loop.call_soon_threadsafe(self._spawn, [work])
+        for work, deadline in self.exhausting.copy().items():
             if deadline <= now:
                 self._end_hook(work, "on_exhausted timed out")
         return earliest
 
     def let_go(self, delay_ms: float) -> None:
         """The process is about to end: give up what is still kept, due again once it has gone."""
-        for work in tuple(self.abandoned):
+        for work in self.abandoned.copy():
             with self._lock:
                 if not (entry := self.abandoned.get(work)) or not entry.verdict:
                     continue
                 self.abandoned[work] = entry._replace(verdict=None)
             work.outcome = entry.verdict._replace(delay_ms=max(delay_ms, entry.verdict.delay_ms))
             self._finish(work)
-        for work in tuple(self.exhausting):
+        for work in self.exhausting.copy():
             self._end_hook(work, "on_exhausted was cut short by a shutdown")
 
     def _conclude(self, work: Work) -> None:
         if work.outcome.kind == "failed" and work.handler.on_exhausted:
             self.exhausting[work] = monotonic() + max(work.timeout_ms / 1000, 30)
-            self._hook_threads.submit([work])
+            if (
+                getattr(work, "was_lost", 0)
+                and work.attempt > work.handler.backoff.max_attempts + _HOOK_TRIES
+            ):
+                self._end_hook(work, "on_exhausted was skipped, since workers kept dying in it")
+            else:
+                self._hook_threads.submit([work])
         else:
             self._finish(work)
 
     def _exhaust(self, work: Any) -> None:
         try:
-            if not work.started_at:
+            if work.payload is None:
                 work.payload = payloads.readable(work.raw)
                 with suppress(Exception):
                     work.payload = work.handler.decode(work.raw)
@@ -223,6 +262,8 @@ class Runner:
                     break
                 time.sleep(0.1)  # someone else has the row
         except BaseException as error:
+            if self._forked:
+                end_forked_child(error)
             self._end_hook(work, f"on_exhausted raised {describe(error)}")
         else:
             self._end_hook(work, None)
@@ -240,6 +281,13 @@ class Runner:
 
 class _UnusablePayloadError(NonRetryableError, PlainError):
     """No attempt could make sense of it."""
+
+
+def _judge(work: Work, error: BaseException) -> Outcome:
+    try:
+        return work.judge(error)
+    except BaseException:  # any attribute of an exception can raise
+        return work.judge(PlainError("The handler raised an error that cannot be described"))
 
 
 async def _contained(awaitable: Awaitable[Any]) -> None:

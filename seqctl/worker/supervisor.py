@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 
+from seqctl.worker.guardian import Guardian, kill_group
 from seqctl.worker.log import Log
 from seqctl.worker.worker import Worker
 
@@ -19,7 +20,10 @@ _START_WITHIN_S = 300  # importing an app can be slow
 _HEALTHY_AFTER_S = 10
 _MAX_RESTART_DELAY_S = 30
 _EXIT_WITHIN_S = 8  # after the grace
+_ORPHAN_GRACE_S = 1  # when the supervisor has been killed: for running work to finish
+_ORPHAN_EXIT_S = 4  # and for the child to be gone
 _USAGE = 2
+_ALIVE, _DRAINED = b".", b"!"
 
 
 def report_to_supervisor(worker: Worker) -> None:
@@ -29,16 +33,20 @@ def report_to_supervisor(worker: Worker) -> None:
         line.set_inheritable(False)
         line.setblocking(False)
 
-        def beat() -> None:
+        def say(word: bytes) -> None:
             try:
-                line.send(b".")
+                line.send(word)
             except BlockingIOError:
                 pass
             except OSError:
+                worker.stop(_ORPHAN_GRACE_S)
                 worker.on_tick = lambda: None
-                worker.stop()
 
-        worker.on_tick = beat
+        worker.on_tick = lambda: say(_ALIVE)
+        worker.on_start.append(worker.on_tick)
+        worker.cleanups.insert(0, lambda: say(_DRAINED if worker.drained else _ALIVE))
+        # systemd signals every process of a service, so one SIGTERM arrives twice: from it, and passed on.
+        worker.second_signal_exits = False
 
 
 @dataclass
@@ -49,6 +57,7 @@ class _Child:
     answer_by: float = 0.0
     restart_at: float = 0.0
     quick_deaths: int = 0
+    drained: bool = False  # exit code 0 does not show it: a handler can call os._exit(0)
     finished: bool = False
 
 
@@ -66,6 +75,7 @@ class Supervisor:
         self._kill_at = float("inf")
         self._ever_worked = False
         self._exit_code = 0
+        self._guardian = Guardian(_ORPHAN_EXIT_S)
 
     def trouble(self) -> str | None:
         return None if any(child.process for child in self._children) else "No worker process is running."
@@ -74,12 +84,20 @@ class Supervisor:
         """Returns the exit code: zero only if every child's last end was clean."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
-        while not all(child.finished for child in self._children):
-            for child in self._children:
-                self._tend(child)
-            lines = {child.line: child for child in self._children if child.line}
-            for line in select.select(list(lines), [], [], 0.1)[0]:
-                self._listen(lines[line], line)
+        looked_at = monotonic()
+        try:
+            while not all(child.finished for child in self._children):
+                away_s = (now := monotonic()) - looked_at
+                looked_at = now
+                for child in self._children:
+                    if away_s > 1:  # we were stopped, and perhaps so were they
+                        child.answer_by += away_s
+                    self._tend(child, now)
+                lines = {child.line: child for child in self._children if child.line}
+                for line in select.select(list(lines), [], [], 0.1)[0]:
+                    self._listen(lines[line], line)
+        finally:
+            self._guardian.close()
         return 130 if self._signals > 1 else self._exit_code
 
     def _on_signal(self, number: int, frame: object) -> None:
@@ -97,17 +115,19 @@ class Supervisor:
         return self._kill_at < float("inf")
 
     def _listen(self, child: _Child, line: socket.socket) -> None:
-        with suppress(ConnectionError):
-            if line.recv(4096):
+        with suppress(ConnectionError, BlockingIOError):
+            if words := line.recv(1 << 16):
+                child.drained |= _DRAINED in words
                 self._ever_worked, child.answer_by = True, monotonic() + self._silent_s
                 return
         line.close()
         child.line = None
 
-    def _tend(self, child: _Child) -> None:
-        now = monotonic()
+    def _tend(self, child: _Child, now: float) -> None:
         if child.process is None:
-            child.finished |= self._stopping
+            if self._stopping and not child.finished:
+                child.finished = True
+                self._exit_code = self._exit_code or int(bool(child.restart_at))
             if not child.finished and now >= child.restart_at:
                 self._spawn(child)
         elif (code := child.process.poll()) is not None:
@@ -122,6 +142,7 @@ class Supervisor:
 
     def _spawn(self, child: _Child) -> None:
         child.line, theirs = socket.socketpair()
+        child.line.setblocking(False)  # a handler's own child may keep the other end open
         with theirs:
             # Its own process group, or Ctrl-C would reach it twice: from the terminal, and from us.
             child.process = subprocess.Popen(
@@ -131,18 +152,21 @@ class Supervisor:
                 stdin=subprocess.DEVNULL,
                 process_group=0,
             )
-        child.started_at = monotonic()
+        self._guardian.watch(child.process.pid)
+        child.started_at, child.drained = monotonic(), False
         child.answer_by = child.started_at + _START_WITHIN_S
         if self._stopping:  # the signal came while it was being started
             child.process.terminate()
 
     def _ended(self, child: _Child, pid: int, code: int) -> None:
+        kill_group(pid)  # whatever its handlers started
+        self._guardian.forget(pid)
         if child.line:
             self._listen(child, child.line)
         if child.line:
             child.line.close()
         child.process = child.line = None
-        if self._stopping or (code == 0 and self._draining):
+        if self._stopping or (code == 0 and self._draining and child.drained):
             child.finished = True
             if code not in (0, -signal.SIGTERM):  # SIGTERM ends one that had not started working
                 self._exit_code = self._exit_code or max(code, 1)

@@ -32,12 +32,18 @@ class Threads(Generic[T]):
         try:
             self._parked.pop().release()
         except IndexError:
-            try:
-                start_new_thread(
-                    self._serve, ()
-                )  # Thread.start() would wait for it, and so let it call another
-            except RuntimeError:  # out of threads: those that are busy will get to the items
-                self._on_its_way.release()
+            # Thread.start() waits for the new thread, which would let that one call another, and so on.
+            self._try_starting(lambda: start_new_thread(self._launch, ()))
+
+    def _launch(self) -> None:
+        """A real Thread: multiprocessing fails in a child that was forked from a bare one."""
+        self._try_starting(threading.Thread(target=self._serve, name="seqctl-handler", daemon=True).start)
+
+    def _try_starting(self, start: Callable[[], object]) -> None:
+        try:
+            start()
+        except RuntimeError:  # out of threads: those that are busy will get to the items
+            self._on_its_way.release()
 
     def _serve(self) -> None:
         items, run, called = self._items, self._run, self._on_its_way.locked

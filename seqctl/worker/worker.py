@@ -6,31 +6,29 @@ The calling thread only keeps time and takes signals, so a handler that blocks c
 import asyncio
 import os
 import queue
-import signal
-import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from heapq import nsmallest
 from time import monotonic
 from typing import Any, Literal
 
-from seqctl import __version__
-from seqctl.errors import StoreError, UnreachableError, WorkerStuckError
-from seqctl.fleet.registry import HEARTBEAT_S, Registry, Report, Running, Slots
+from seqctl.errors import UnreachableError, WorkerStuckError
+from seqctl.fleet.registry import Registry, Report
 from seqctl.jobs.events import Events
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration
 from seqctl.work import POLL_S, Source, Work
-from seqctl.worker import leases
+from seqctl.worker import heartbeat, leases, process
 from seqctl.worker.log import Log
 from seqctl.worker.pump import Crew, Pump
 from seqctl.worker.runner import Runner
 
 STUCK_AFTER_S = 30  # for a handler that goes on after it was told to stop
 _MAX_ABANDONED = 1000
-_SILENT_AFTER_S = 15
+WEDGED_AFTER_S = 900  # for one turn of a pump; a store's calls all give up sooner
+_CATCH_UP_S = 1  # for renewals, after the whole process stood still
 _WIND_DOWN_S = 1  # after the grace: for handlers to notice their signal
 _HAND_BACK_S = 2  # then for the store to take the work back
 _EXIT_DELAY_MS = 5000  # work whose code is still running comes back only after this process has gone
@@ -51,11 +49,12 @@ class Worker:
         self.log = log
         self.is_online: Callable[[], bool] = lambda: True
         self.on_tick: Callable[[], None] = lambda: None
+        self.second_signal_exits = True
+        self.drained = False  # it ended because no work was left
         self.on_start: list[Callable[[], Callable[[], Any] | None]] = []  # each may return its undoing
         self.cleanups: list[Callable[[], Any]] = []
         self.async_cleanups: list[Callable[[], Awaitable[Any]]] = []
         self._events = events
-        self._registry = registry
         self._grace_s = grace_ms / 1000
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe in a signal handler, unlike Event
         self._crew = Crew(until, log, self._wake)
@@ -63,7 +62,8 @@ class Worker:
         self._runner: Runner | None = None
         self._next_look = 0.0
         self._ended = threading.Event()
-        self._beat_now = threading.Event()
+        self._heartbeat = heartbeat.Heartbeat(id, registry, self._crew, self.report)
+        self._awake_since = self._looked_at = self._stopped_at = 0.0
         self._error: BaseException | None = None
         self._signals = 0
 
@@ -84,30 +84,25 @@ class Worker:
     def wake_pumps(self) -> None:
         self._crew.ring_all()
 
-    def stop(self) -> None:
+    def stop(self, within_s: float = float("inf")) -> None:
         """Finish what is running, within the grace, and return from `run`. Safe from any thread."""
+        self._stopped_at = self._stopped_at or monotonic()
+        self._grace_s = min(self._grace_s, monotonic() - self._stopped_at + within_s)
         self._crew.stopping = True
+        if self._runner:
+            self._runner.stopping = True
         self._wake()
 
     def _wake(self) -> None:
         self._wakes.put(None)
 
     def run(self) -> None:
-        import uvloop
-
-        loop = uvloop.new_event_loop()
-        thread = self._thread("loop", loop.run_forever)
-        try:
-            with self._taking_signals():
-                self._run_on(loop)
-        finally:
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join(0.2)
-            if not thread.is_alive():
-                loop.close()
+        with process.own_loop() as loop, process.taking_signals(self._on_signal):
+            self._run_on(loop)
 
     async def arun(self) -> None:
-        ended = asyncio.ensure_future(asyncio.to_thread(self._run_on, asyncio.get_running_loop()))
+        loop = asyncio.get_running_loop()
+        ended = loop.run_in_executor(None, self._run_on, loop)  # not a task, so only we can cancel it
         try:
             await asyncio.shield(ended)
         except asyncio.CancelledError:
@@ -115,23 +110,11 @@ class Worker:
             await asyncio.wait([ended])
             raise
 
-    @contextmanager
-    def _taking_signals(self) -> Iterator[None]:
-        def on_signal(number: int, frame: object) -> None:
-            self._signals += 1
-            if self._signals > 1:
-                raise KeyboardInterrupt
-            self.stop()
-
-        numbers = (
-            (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        )
-        before = {number: signal.signal(number, on_signal) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    def _on_signal(self) -> None:
+        self._signals += self.second_signal_exits
+        if self._signals > 1:
+            raise KeyboardInterrupt
+        self.stop()
 
     def _thread(self, name: str, target: Callable[[], object]) -> threading.Thread:
         def guarded() -> None:
@@ -151,18 +134,21 @@ class Worker:
     def _run_on(self, loop: asyncio.AbstractEventLoop) -> None:
         pump_of = self._pump_of
         runner = self._runner = Runner(loop, self._events, lambda work: pump_of[work.handler].finish(work))
-        self._crew.start = partial(self._start, runner)
+        self._crew.start, self._crew.abort = partial(self._start, runner), runner.abort
         self._events.loop = loop
         threads = []
         try:
-            self.cleanups += filter(None, [start() for start in self.on_start])
-            self._announce()
-            threads.append(self._thread("heartbeat", self._beat))
-            for pump in self.pumps:
-                threads.append(self._thread("pump", pump.run))
-                self._thread("leases", partial(leases.keep_leases, pump, runner.abort, self._ended))
-            self._watch(runner, lambda: self._crew.stopping or (bool(self._crew.until) and self._crew.idle))
-            self._shut_down(runner)
+            with process.after_fork(runner.note_forked):
+                self.cleanups += filter(None, [start() for start in self.on_start])
+                self._announce()
+                threads.append(self._thread("heartbeat", partial(self._heartbeat.run, self._ended)))
+                for pump in self.pumps:
+                    threads.append(self._thread("pump", pump.run))
+                    self._thread("leases", partial(leases.keep_leases, pump, runner, self._ended))
+                crew = self._crew
+                self._watch(runner, lambda: crew.stopping or (bool(crew.until) and crew.idle))
+                self.drained = not crew.stopping
+                self._shut_down(runner)
         finally:
             self._close(runner, loop, threads)
         if self._error:
@@ -182,51 +168,77 @@ class Worker:
         while not done() and (now := monotonic()) < until:
             self._next_look = min(now + POLL_S, until)
             next_look = min(self._next_look, runner.time_out())
-            for work in leases.overdue(tuple(runner.running)):
-                self.log.about(work, "lost", "could not be renewed for a whole lease, so it is told to stop")
-                runner.abort(work)
-            if runner.abandoned and not self._error and (stuck := self._stuck(runner)):
-                self._fail(WorkerStuckError(stuck))
+            self._check_progress(runner, now)
             self.log.tick()
             self.on_tick()
             with suppress(queue.Empty):
                 self._wakes.get(timeout=max(0.0, next_look - monotonic()))
 
-    def _stuck(self, runner: Runner) -> str | None:
-        """Why this process should give way to a new one."""
-        abandoned = dict(runner.abandoned)
-        old = [work for work, entry in abandoned.items() if monotonic() - entry.since > STUCK_AFTER_S]
-        for work in abandoned if len(abandoned) > self._most_abandoned() else old:
-            slots = self._pump_of[work.handler].source.slots[work.queue]
-            crowded = work not in old or sum(other.queue == work.queue for other in old) >= slots
-            if crowded or abandoned[work].verdict or work.handler.is_async:
-                return (
-                    f"The handler of {work.handler.name} ignores its timeout, and only a new process frees it. "
+    def _check_progress(self, runner: Runner, now: float) -> None:
+        # A C call that holds the GIL, or SIGSTOP, stalls renewal too. Only the store knows what that cost.
+        if now - self._looked_at > 1.5 * POLL_S:
+            self._awake_since = now
+        self._looked_at = now
+        for work in leases.overdue(runner.running.copy()) if now - self._awake_since > _CATCH_UP_S else ():
+            self.log.about(work, "lost", "could not be renewed for a whole lease, so it is told to stop")
+            runner.abort(work)
+        if runner.abandoned and not self._error and (stuck := self._stuck(runner, now)):
+            self._fail(
+                WorkerStuckError(
+                    f"The handler of {stuck.handler.name} ignores its timeout, and only a new process frees it. "
                     "Make it heed job.signal, and use --processes to have workers restarted."
                 )
+            )
+        turned_at = max(self._awake_since, min(pump.turned_at for pump in self.pumps))
+        if now - turned_at > WEDGED_AFTER_S and not self._error:
+            self._fail(WorkerStuckError("An event listener has not returned. Keep listeners quick."))
+
+    def _stuck(self, runner: Runner, now: float) -> Work | None:
+        """The work for whose sake this process should give way to a new one."""
+        abandoned = runner.abandoned.copy()
+        if len(abandoned) > self._most_abandoned():
+            return next(iter(abandoned))
+        counts: Counter[tuple[str, str]] = Counter()
+        for work, (since, verdict) in abandoned.items():
+            if now - since > STUCK_AFTER_S:
+                counts[place := (work.handler.kind, work.queue)] += 1
+                crowded = counts[place] >= self._pump_of[work.handler].source.slots[work.queue]
+                if crowded or verdict or work.handler.is_async:
+                    return work
         return None
 
     def _most_abandoned(self) -> int:
         return _MAX_ABANDONED + sum(size for pump in self.pumps for size in pump.source.slots.values())
 
     def _shut_down(self, runner: Runner) -> None:
-        self._crew.stopping = True
-        self._beat_now.set()  # says "draining", so that a SIGKILL now is not held against the jobs
+        crew = self._crew
+        with crew.starting:
+            self.stop()
+        self._heartbeat.beat_now()  # says "draining", so that a SIGKILL now is not held against the jobs
         self.wake_pumps()
 
+        def grace_is_over() -> bool:
+            return monotonic() >= self._stopped_at + self._grace_s
+
         def all_settled() -> bool:
-            return not any(pump.held or pump.claiming for pump in self.pumps) and not self._events.busy
+            return not (any(pump.claiming for pump in self.pumps) or crew.held or self._events.busy)
 
         if runner.running:
             waiting = f"waits up to {format_duration(self._grace_s * 1000)} for {plural(len(runner.running), 'item')}"
             self.log.note("stopping", f"{waiting}; signal again to exit at once")
-        self._watch(runner, lambda: not (runner.running or runner.exhausting), self._grace_s)
-        for work in tuple(runner.running):
+        self._watch(
+            runner, lambda: not (runner.running or runner.exhausting) or grace_is_over(), self._grace_s
+        )
+        for work in runner.running.copy():
             runner.abort(work)
         self._watch(runner, lambda: not runner.abandoned, _WIND_DOWN_S)
         runner.let_go(_EXIT_DELAY_MS)
+        if (
+            not self._error
+        ):  # a store that is restarting gets the rest of the grace, or finished work runs again
+            self._watch(runner, lambda: not crew.held or grace_is_over())
         self._watch(runner, all_settled, _HAND_BACK_S)
-        if held := sum(len(pump.held) for pump in self.pumps):
+        if held := crew.held:
             self._error = self._error or UnreachableError(
                 f"The store did not take back {plural(held, 'item')}. Each runs again when its lease ends."
             )
@@ -237,7 +249,7 @@ class Worker:
         self, runner: Runner, loop: asyncio.AbstractEventLoop, threads: list[threading.Thread]
     ) -> None:
         self._ended.set()
-        self._beat_now.set()
+        self._heartbeat.beat_now()
         for pump in self.pumps:
             pump.closed = True
         self.wake_pumps()
@@ -254,48 +266,8 @@ class Worker:
 
     def trouble(self) -> str | None:
         """Why this worker is not doing its work; None when it is."""
-        for pump in self.pumps:
-            if pump.trouble or monotonic() - pump.turned_at > _SILENT_AFTER_S:
-                return (
-                    pump.trouble
-                    or f"{pump.source.label}, or an event listener, has not answered for a while."
-                )
-        return str(self._error) if self._error else None
+        return heartbeat.trouble_of(self.pumps) or (str(self._error) if self._error else None)
 
     def report(self) -> Report:
-        now = monotonic()
-        running = nsmallest(
-            20, tuple(self._runner.running) if self._runner else (), lambda w: w.started_at or now
-        )
-        return Report(
-            socket.gethostname(),
-            os.getpid(),
-            __version__,
-            self.is_online(),
-            self.trouble(),
-            [
-                Slots(pump.source.handlers[0].kind, name, size, size - pump.free[name])
-                for pump in self.pumps
-                for name, size in pump.source.slots.items()
-            ],
-            [
-                Running(w.handler.kind, w.handler.name, w.id, int((now - (w.started_at or now)) * 1000))
-                for w in running
-            ],
-            list(self.log.tallies.values()),
-        )
-
-    def _beat(self) -> None:
-        if self._registry is None:
-            return
-        while True:
-            self._beat_now.clear()
-            last = self._ended.is_set()
-            with suppress(StoreError):  # the pumps report it
-                if last and not any(pump.held for pump in self.pumps):
-                    self._registry.leave(self.id)
-                else:
-                    self._registry.heartbeat(self.id, self.report(), draining=self._crew.stopping)
-            if last:
-                return
-            self._beat_now.wait(HEARTBEAT_S)
+        running = self._runner.running.copy() if self._runner else ()
+        return heartbeat.report_of(self._crew, running, self.is_online(), self.trouble())
