@@ -1,5 +1,6 @@
 """Running a plan on the caller's own connection, inside its transaction. Never commits or rolls back."""
 
+import re
 from collections.abc import Mapping
 from contextlib import closing
 from functools import cache
@@ -12,6 +13,7 @@ from seqctl.errors import InvalidInputError
 T = TypeVar("T")
 
 _LIBRARIES = ("psycopg", "psycopg2", "asyncpg", "sqlalchemy", "django", "sqlite3")
+_HOLDERS = ("connection", "connectionproxy", "session", "databasewrapper")  # not pools, engines or cursors
 
 
 @cache
@@ -19,9 +21,7 @@ def _library(kind: type) -> tuple[str, bool]:
     """The library that a class of connection comes from, and whether it is asynchronous."""
     for base in kind.__mro__:
         library = base.__module__.partition(".")[0]
-        if library in _LIBRARIES and not any(word in base.__name__ for word in ("Engine", "Cursor", "maker")):
-            if base.__name__.endswith("Pool"):
-                break
+        if library in _LIBRARIES and base.__name__.lower().endswith(_HOLDERS):
             return library, library == "asyncpg" or base.__name__.lower().startswith("async")
     raise InvalidInputError(
         f"conn= cannot use a {kind.__name__}. Pass the connection or session that holds your transaction: "
@@ -42,6 +42,12 @@ def _check(db: Database, conn: Any, library: str) -> None:
 @cache
 def _pyformat(query: Query) -> str:
     return PARAMETER.sub(r"%(\1)s", query.sql.replace("%", "%%"))
+
+
+@cache
+def _as_text(query: Query) -> str:
+    """With JSON parameters typed as text, or the caller's JSON codec would encode them a second time."""
+    return re.sub(r"cast\((\$\d+) as (jsonb?)\)", r"cast(cast(\1 as text) as \2)", query.numbered)
 
 
 def _tuples(rows: Any) -> Rows:
@@ -72,7 +78,7 @@ async def _aexecute(conn: Any, library: str, query: Query, params: dict[str, Any
 
         return _tuples(await conn.execute(text(query.sql), params))
     if library == "asyncpg":
-        return _tuples(await conn.fetch(query.numbered, *params.values()))
+        return _tuples(await conn.fetch(_as_text(query), *params.values()))
     from psycopg import AsyncCursor, rows
 
     async with AsyncCursor(conn, row_factory=rows.tuple_row) as cursor:

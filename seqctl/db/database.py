@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
 import msgspec
 
 from seqctl.db.queries import Dialect, Lines, Queries, Query, Rows, Statement, load_queries
-from seqctl.errors import ConflictError
+from seqctl.errors import ConflictError, StoreError
 
 T = TypeVar("T")
 Clock = Callable[[], int]  # microseconds since the epoch
@@ -34,11 +35,25 @@ class Wakeups(Protocol):
         """The hints since the last call. An empty one says only that something changed."""
 
 
+class BusyError(Exception):
+    """Someone else has the row, or every connection."""
+
+
+class Pool(Protocol):
+    """A bounded number of ordinary psycopg or sqlite3 connections, for users' code."""
+
+    def transaction(self) -> AbstractContextManager[Any]:
+        """Commits when the block ends, and rolls back when it raises. `BusyError` if none comes free."""
+
+    def close(self) -> None: ...
+
+
 class Database(ABC):
     """Safe across threads and after fork. It connects on first use."""
 
     dialect: Dialect
     label: str  # names the store, without secrets
+    path: Path | None = None  # its file, if it is one
     clock: Clock | None = None  # replaces the store's clock, in tests
 
     def queries(self, package: str) -> Queries:
@@ -94,6 +109,17 @@ class Database(ABC):
     @abstractmethod
     def transaction(self) -> AbstractContextManager[Transaction]:
         """For the few transactions that must think between statements."""
+
+    @abstractmethod
+    def pool(self, size: int) -> Pool: ...
+
+    @abstractmethod
+    def read_only(self) -> AbstractContextManager[Any]:
+        """An ordinary connection that cannot write, for users' SQL. Parameters are `$1`, or `?` on SQLite."""
+
+    @abstractmethod
+    def blame(self, error: Exception) -> StoreError | None:
+        """Our error for one that such a connection raised, or None if it is not the database's."""
 
     @abstractmethod
     def separate(self, connections: int = 1) -> Self:

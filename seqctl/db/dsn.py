@@ -32,7 +32,7 @@ def kind_of(dsn: str) -> str | None:
 
 
 def sqlite_path(dsn: str) -> Path:
-    path = _SCHEME.sub("", clean(dsn), count=1)
+    path = re.sub(r"\?\w+=[^/]*$", "", _SCHEME.sub("", clean(dsn), count=1))  # options are for other clients
     if not path.startswith("/") or path in ("/", "/:memory:"):
         raise InvalidInputError(
             "A SQLite DSN names a file: sqlite:///relative.db or sqlite:////absolute.db. "
@@ -53,7 +53,9 @@ def split_url(dsn: str, what: str) -> tuple[str, str, str, dict[str, str]]:
     for secret in (password, *(value for name, value in params.items() if "password" in name)):
         keep_secret(secret)
     host = r"(\[[0-9a-fA-F:.%\w]+\]|[\w.%-]*)(:[0-9]{1,5})?"
-    if not re.fullmatch(rf"{host}(,{host})*(/[^?#]*)?", place) or ("@" in query and "/" not in place):
+    # What looked like the query may be the end of a password, and what looked like the host its start.
+    doubtful = re.search("@[^&]*[/:]" if "/" in place else "@", query)
+    if doubtful or not re.fullmatch(rf"{host}(,{host})*(/[^?#]*)?", place):
         raise InvalidInputError(f"The {what} DSN has no valid host:port/database. {_ENCODE_IT}")
     return unquote(user), unquote(password), place, params
 

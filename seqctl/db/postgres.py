@@ -6,13 +6,17 @@ import select
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Self
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
-from seqctl.db.database import Database, Transaction, Wakeups
+import psycopg
+
+from seqctl.db.database import Database, Pool, Transaction, Wakeups
 from seqctl.db.dsn import postgres_label, postgres_params
-from seqctl.db.pipeline import Bound, Pipeline
+from seqctl.db.lending import PostgresPool
+from seqctl.db.pipeline import Bound, Pipeline, translate
 from seqctl.db.queries import Query, Rows, Statement
+from seqctl.errors import StoreError
 
 _PATIENCE_S = 10
 _REPORT_PATIENCE_S = 120
@@ -126,6 +130,23 @@ class Postgres(Database):
         finally:
             self._give_back(pipeline, usable=not in_progress)
 
+    def pool(self, size: int) -> Pool:
+        return PostgresPool(self.params, size)
+
+    @contextmanager
+    def read_only(self) -> Iterator[Any]:
+        params: dict[str, Any] = self.params
+        with psycopg.connect(**params, cursor_factory=psycopg.RawCursor, prepare_threshold=None) as conn:
+            conn.read_only = True
+            conn.execute("set local statement_timeout = '2min'")
+            yield conn
+
+    def blame(self, error: Exception) -> StoreError | None:
+        if not isinstance(error, psycopg.Error):
+            return None
+        state = error.sqlstate or ("22" if isinstance(error, psycopg.DataError) else None)
+        return translate(state, str(error), self.label)
+
     def separate(self, connections: int = 1) -> Self:
         other = type(self)(self._dsn, connections)
         other.clock = self.clock
@@ -160,8 +181,9 @@ class Postgres(Database):
         return hints
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        with suppress(IndexError):  # another thread may take the last one
+            while self._idle:
+                self._idle.pop().close()
 
     def __del__(self) -> None:
         if hasattr(self, "_idle"):

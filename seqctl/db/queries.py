@@ -1,6 +1,6 @@
 """Named SQL, loaded from files and spelt for one dialect.
 
-A package keeps its SQL in `sql/common.sql`; `sql/postgres.sql` and `sql/sqlite.sql` add or override queries.
+A package keeps its SQL in `sql/*.sql`; `postgres.sql` and `sqlite.sql` there add or override queries.
 Each starts with `-- name: NAME`, followed by `report` if it may scan a table. Parameters are `:name`, `$name`
 is a slot for another query, and `{macro arguments}` covers the small differences listed in `_MACROS`. A query
 with no text is skipped.
@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 Dialect = Literal["postgres", "sqlite"]
 
@@ -126,13 +126,14 @@ class Queries:
         self._texts: dict[str, str] = {}
         self._reports: set[str] = set()
         self._compiled: dict[Any, Query] = {}
-        for name in ("common", dialect):
-            if (path := _PACKAGE_ROOT / package / "sql" / f"{name}.sql").exists():
-                for block in path.read_text().split("-- name: ")[1:]:
-                    header, _, text = block.partition("\n")
-                    self._texts[header.split()[0]] = text
-                    if header.endswith(" report"):
-                        self._reports.add(header.split()[0])
+        folder = _PACKAGE_ROOT / package / "sql"
+        shared = sorted(path for path in folder.glob("*.sql") if path.stem not in get_args(Dialect))
+        for path in (*shared, *folder.glob(f"{dialect}.sql")):
+            for block in path.read_text().split("-- name: ")[1:]:
+                header, _, text = block.partition("\n")
+                self._texts[header.split()[0]] = text
+                if header.endswith(" report"):
+                    self._reports.add(header.split()[0])
 
     def __call__(self, name: str, /, **params: Any) -> Statement:
         return self._compiled.get(name) or self.compose(name, name), params

@@ -7,12 +7,13 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from uuid import uuid4
 
-from seqctl.db.database import Database, Transaction, Wakeups
+from seqctl.db.database import Database, Pool, Transaction, Wakeups
+from seqctl.db.lending import SqlitePool
 from seqctl.db.queries import Rows, Statement
 from seqctl.errors import ConflictError, MissingTablesError, RejectedValueError, StoreError, UnreachableError
 from seqctl.policy.text import printable
@@ -130,6 +131,18 @@ class Sqlite(Database):
             connection.execute("begin immediate")
             yield run
 
+    def pool(self, size: int) -> Pool:
+        return SqlitePool(self.connect, size)
+
+    @contextmanager
+    def read_only(self) -> Iterator[Any]:
+        with closing(self.connect()) as connection:
+            connection.execute("pragma query_only = on")
+            yield connection
+
+    def blame(self, error: Exception) -> StoreError | None:
+        return self.translate(error) if isinstance(error, sqlite3.Error) else None
+
     def separate(self, connections: int = 1) -> Self:
         other = type(self)(self.path)
         other._uri, other.clock = self._uri, self.clock
@@ -160,7 +173,7 @@ class Sqlite(Database):
                 return
 
     def take(self) -> set[str]:
-        changed, self._changed = self._changed, False
+        changed, self._changed = self._look(), False  # a busy worker never waits, so look here too
         return {""} if changed else set()
 
     def close(self) -> None:

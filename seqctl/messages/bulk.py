@@ -8,6 +8,7 @@ from seqctl.db.database import to_json
 from seqctl.errors import InvalidInputError
 from seqctl.messages.driver import Driver, Stored
 from seqctl.policy import payloads
+from seqctl.policy.text import MAX_ERROR_CHARS, storable
 from seqctl.triage.shelf import Scope, number_of
 
 
@@ -51,6 +52,7 @@ def move_dead_letters(source: Driver, target: Driver, queue: str, count: int) ->
             for letters in by_weight(page, lambda letter: len(letter.raw), 2000):
                 for letter in letters:
                     letter.raw = _portable(letter.raw)
+                    letter.error = letter.error and storable(letter.error, 4 * MAX_ERROR_CHARS)
                 target.dead.restore(letters, once=False)
                 moved.extend(letter.number for letter in letters)
             if len(moved) >= 1000:

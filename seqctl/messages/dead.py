@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from seqctl.errors import InvalidInputError
-from seqctl.policy import payloads
+from seqctl.policy import options, payloads
 from seqctl.policy.units import format_time
 from seqctl.triage.shelf import Record, Scope
 from seqctl.triage.transfer import common_fields, count_field, shown_error
@@ -34,6 +34,8 @@ class DeadLetters(ABC):
     before_requeue: Callable[["DeadLetters", Scope], None] | None = None
 
     def revive(self, scope: Scope, *, step_ms: float = 0, to: str | None = None) -> Iterator[int]:
+        if to is not None:
+            options.check("queue", to)
         if self.before_requeue:
             self.before_requeue(self, scope)
         return self._requeue(scope, step_ms * 1000, to)

@@ -67,10 +67,11 @@ class Changes(NamedTuple):
 
 
 def _micros(name: str, ms: float) -> int:
-    number = isinstance(ms, int | float) and ms < 0
-    return (
-        int(options.check("delay_ms", 0 if number else ms, "" if name == "delay_ms" else f" ({name})")) * 1000
-    )
+    """Floored, and clamped at 0."""
+    try:
+        return int(options.check("delay_ms", 0 if isinstance(ms, int | float) and ms < 0 else ms)) * 1000
+    except InvalidInputError as error:
+        raise InvalidInputError(str(error).replace("delay_ms", name, 1)) from None
 
 
 def _ids(ids: Iterable[str | int]) -> Iterator[str]:
@@ -105,7 +106,10 @@ class Driver(ABC):
         """Hide up to `count` messages for `visibility_ms` (by default the queue's own), and return them."""
         if visibility_ms is None:
             visibility_ms = options.consumer_options(queue, {})["visibility_ms"]
-        wanted = Read(options.check("queue", queue), int(count), _micros("visibility_ms", visibility_ms))
+        if not isinstance(count, int | float) or not count < 2**31:
+            raise InvalidInputError(f"count must be a number below {2**31:,}, not {str(count)[:40]}.")
+        count = int(max(0, count))
+        wanted = Read(options.check("queue", queue), count, _micros("visibility_ms", visibility_ms))
         if wanted.count <= 0:
             return []
         _, messages = self.exchange(Changes(), [wanted], heed_pauses=False)
@@ -175,7 +179,7 @@ class Driver(ABC):
 
     @abstractmethod
     def queues(self) -> list[str]:
-        """The names of the queues that hold messages, found without counting them."""
+        """The names of the queues that hold messages, found without counting them. Redis adds emptied ones."""
 
     @abstractmethod
     def peek(self, queue: str, limit: int) -> list[Stored]:

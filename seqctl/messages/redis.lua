@@ -42,7 +42,10 @@ local function add(queue, count, each)
   return first + 1
 end
 
-local function token(reads, score) return (tonumber(reads) or 0) * 100 + math.floor(score) % 100 end
+-- The creation time tells apart messages that share an id, as they do once a flush has reset the counter.
+local function token(reads, score, created_at)
+  return (tonumber(created_at) or 0) % 1e7 * 1e8 + (tonumber(reads) or 0) * 100 + math.floor(score) % 100
+end
 
 -- name: send
 -- queue, delay, payloads...
@@ -74,10 +77,17 @@ local function iso(ms)  -- Lua in Redis has no os.date
     ms / 3600000 % 24, ms / 60000 % 60, ms / 1000 % 60, ms % 1000)
 end
 
+-- cjson alone also takes NaN, Infinity, hexadecimal numbers and raw control characters in strings.
+local function is_json(text)
+  if not pcall(cjson.decode, text) then return false end
+  local bare = text:gsub('\\.', ''):gsub('"[^"%z\1-\31]*"', ''):gsub('true', ''):gsub('false', ''):gsub('null', '')
+  return not bare:find('[^%s%d%[%]{}:,.eE+-]')
+end
+
 local function bury(id, queue, reason)
   local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'payload', 'read_ct', 'created_at')
   local payload = fields[1] or 'null'
-  if not pcall(cjson.decode, payload) then payload = cjson.encode(payload) end  -- keep its bytes, as a string
+  if not is_json(payload) then payload = cjson.encode(payload) end  -- keep its bytes, as a string
   call('SADD', 'oseq:queues', queue)
   call('RPUSH', 'oseq:dead:' .. queue, '{"id":' .. cjson.encode(id) .. ',"queue":' .. cjson.encode(queue)
     .. ',"payload":' .. payload .. ',"read_ct":' .. whole(tonumber(fields[2]) or 0) .. ',"reason":'
@@ -91,7 +101,7 @@ end
 local function held(id, given)
   local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'read_ct', 'created_at')
   local score = fields[1] and call('ZSCORE', 'oseq:q:' .. fields[1], id)
-  if score and (given == -1 or given == token(fields[2], score)) then
+  if score and (given == -1 or given == token(fields[2], score, fields[3])) then
     changed[#changed + 1] = id
     return fields[1], fields
   end
@@ -140,12 +150,12 @@ for _, read in ipairs(reads) do
       local id = found[i]
       local hash = 'oseq:m:' .. id
       local count = redis.pcall('HINCRBY', hash, 'read_ct', '1')
-      local fields = type(count) == 'number' and call('HMGET', hash, 'queue', 'payload')
+      local fields = type(count) == 'number' and call('HMGET', hash, 'queue', 'payload', 'created_at')
       if fields and fields[1] == queue then
         members[#members + 1] = score
         members[#members + 1] = id
         local lost = count > 1 and found[i + 1] % 2 == 1
-        messages[#messages + 1] = {id, queue, count * 100 + deadline % 100, fields[2] or 'null', count, lost and 1 or 0}
+        messages[#messages + 1] = {id, queue, token(count, deadline, fields[3]), fields[2] or 'null', count, lost and 1 or 0}
       else
         bury(id, queue, 'corrupt: the body of this message is missing or damaged')
       end
@@ -155,13 +165,24 @@ for _, read in ipairs(reads) do
 end
 return {table.concat(changed, '\30'), messages}
 
+-- name: drop_bodiless allow-oom
+-- ids... With its hash gone, nothing says which queue a message is in.
+local ids, dropped = {}, 0
+for i = 2, #ARGV do
+  if call('EXISTS', 'oseq:m:' .. ARGV[i]) == 0 then ids[#ids + 1] = ARGV[i] end
+end
+for _, queue in ipairs(#ids > 0 and call('SMEMBERS', 'oseq:queues') or {}) do
+  dropped = dropped + call('ZREM', 'oseq:q:' .. queue, unpack(ids))
+end
+return dropped
+
 -- name: renew allow-oom
 -- visibility, JSON {id: token}. Moves by whole tenths of a second, which keeps the token.
 local kept = {}
 for id, given in pairs(cjson.decode(ARGV[3])) do
-  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'read_ct')
+  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'read_ct', 'created_at')
   local score = fields[1] and call('ZSCORE', 'oseq:q:' .. fields[1], id)
-  if score and given == token(fields[2], score) then
+  if score and given == token(fields[2], score, fields[3]) then
     call('ZADD', 'oseq:q:' .. fields[1], whole(score + math.ceil((now + ARGV[2] - score) / 100) * 100), id)
     kept[#kept + 1] = id
   end
@@ -186,6 +207,7 @@ return {tonumber(call('HGET', 'seqctl:taken', ARGV[2]) or 0), page}
 
 -- name: dead_lock allow-oom
 -- queue, holder, whether to keep it. One editor at a time, so that each sees the list once, front to back.
+-- Returns 0 if another has it, 1 if this holder has had it all along, and 2 if it is newly taken.
 local lock = call('HGET', 'seqctl:editors', ARGV[2])
 local expires, holder = string.match(lock or '', '^(%d+) (.*)')
 if lock and holder ~= ARGV[3] and tonumber(expires) > now then return 0 end
@@ -194,7 +216,7 @@ if ARGV[4] == '1' then
 else
   call('HDEL', 'seqctl:editors', ARGV[2])
 end
-return 1
+return holder == ARGV[3] and 1 or 2
 
 -- name: dead_edit allow-oom
 -- queue, SHA-1 of the first entries, a letter for each (k keep, d delete, e replace, q requeue), the queue

@@ -54,6 +54,10 @@ def _open(dsn: str) -> tuple[Any, str]:
         raise InvalidInputError(
             "Write the Redis DSN as redis://:password@host:6379/0; the database is a number."
         )
+    if variant == "sentinel" and not service:
+        raise InvalidInputError(
+            "A Sentinel DSN needs the name of the service: redis+sentinel://host:26379/name/0."
+        )
     if "," in hosts and variant != "sentinel":
         raise InvalidInputError("A Redis DSN names one host. For Sentinel, start it with redis+sentinel://.")
     label = printable(f"redis {place}")
@@ -72,7 +76,7 @@ def _open(dsn: str) -> tuple[Any, str]:
     try:
         target = f"unix://{quote(place)}" if scheme == "unix" else f"redis{'s' * (scheme in _ENCRYPTED)}://"
         target += "" if scheme == "unix" else f"{hosts.split(',')[0]}/{number}"
-        given |= parse_url(f"{target}?{urlencode(params)}")
+        given |= parse_url(f"{target}?{urlencode(params)}")  # type: ignore[no-untyped-call]
         given |= {name: value for name, value in (("username", user), ("password", password)) if value}
         if scheme == "unix":
             del given["socket_keepalive"]
@@ -94,7 +98,7 @@ def _sentinel_pool(hosts: str, service: str, given: dict[str, Any]) -> Any:
     if given.pop("connection_class", None):
         given["ssl"] = True
     manager = redis.Sentinel(addresses, sentinel_kwargs=asking)  # type: ignore[no-untyped-call]
-    return redis.SentinelConnectionPool(service, manager, **given)  # type: ignore[no-untyped-call]
+    return redis.SentinelConnectionPool(service, manager, **given)
 
 
 class RedisClient:

@@ -25,21 +25,28 @@ _BATCH = 2000
 
 class _Entry(msgspec.Struct, gc=False):
     id: str | int
-    created_at: str
-    dead_at: str
+    created_at: str | int | None = None
+    dead_at: str | int | None = None
     payload: msgspec.Raw = msgspec.Raw(b"null")
-    read_ct: int = 0
+    read_ct: int | None = 0
     reason: str | None = None
 
 
 _decode = msgspec.json.Decoder(_Entry).decode
 
 
+def _time(value: str | int | None) -> int:
+    """ISO 8601 by the format, but scripts that fill these lists also write epoch milliseconds, or nothing."""
+    return parse_time(value) if isinstance(value, str) else max(0, min(value or 0, 2**43)) * 1000
+
+
 def _letter(queue: str, raw: bytes) -> DeadLetter:
     try:
         entry = _decode(raw)
-        id, times = str(entry.id), (parse_time(entry.created_at), parse_time(entry.dead_at))
-        return DeadLetter(number_of(id), id, queue, bytes(entry.payload), entry.reason, *times, entry.read_ct)
+        id, times = str(entry.id), (_time(entry.created_at), _time(entry.dead_at))
+        return DeadLetter(
+            number_of(id), id, queue, bytes(entry.payload), entry.reason, *times, entry.read_ct or 0
+        )
     except (ValueError, RecursionError):
         text = raw.decode(errors="backslashreplace")
         id = f"corrupt-{digest(text):x}"
@@ -127,11 +134,12 @@ class RedisDeadLetters(DeadLetters):
         holder, batch = uuid4().hex, BatchSize(_BATCH)
         for queue in self._queues(scope):
             try:
-                self._rejoin(queue, holder)  # an editor that was killed may have left the list in two parts
-                with self._client.errors():
-                    left = self._client.redis.llen(f"oseq:dead:{queue}")
+                left = self._rejoin(queue, holder)  # a killed editor may have left the list in two parts
                 while left > 0 and done < total:
-                    self._lock(queue, holder)
+                    if not self._lock(
+                        queue, holder
+                    ):  # we stalled and another editor took a turn: start again
+                        left = self._rejoin(queue, holder)
                     with self._client.errors():
                         entries = self._client.redis.lrange(
                             f"oseq:dead:{queue}", 0, min(batch.size, left) - 1
@@ -154,15 +162,20 @@ class RedisDeadLetters(DeadLetters):
                     self._rejoin(queue, holder)
                     self._client.script("dead_lock", queue, holder, 0)
 
-    def _lock(self, queue: str, holder: str) -> None:
-        while not self._client.script("dead_lock", queue, holder, 1):
+    def _lock(self, queue: str, holder: str) -> bool:
+        """Take or extend the lock. Returns whether it has been ours all along."""
+        while not (state := self._client.script("dead_lock", queue, holder, 1)):
             time.sleep(0.05)
+        return bool(state == 1)
 
-    def _rejoin(self, queue: str, holder: str) -> None:
+    def _rejoin(self, queue: str, holder: str) -> int:
+        """Returns the length of the list."""
         batch = BatchSize(_BATCH)
         self._lock(queue, holder)
         while batch.timed(lambda size: self._client.script("dead_rejoin", queue, size), batch.size):
             self._lock(queue, holder)
+        with self._client.errors():
+            return int(self._client.redis.llen(f"oseq:dead:{queue}"))
 
     def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int:
         values = ((d.queue, d.fingerprint if once else "", _entry(d, d.raw)[1:]) for d in records)

@@ -61,8 +61,9 @@ class RedisDriver(Driver):
             changed += ids.decode().split("\x1e") if ids else ()
             messages += [Message(row[0].decode(), row[1].decode(), *row[2:]) for row in rows]
             if reading:
-                more = len(rows) >= _BATCH
-                reads = [r._replace(count=r.count - _BATCH) for r in reads if more and r.count > _BATCH]
+                # With no visibility timeout, another round would read the same messages again.
+                full = [r for r in reads if len(rows) >= _BATCH and r.count > _BATCH and r.visibility_us]
+                reads = [read._replace(count=read.count - _BATCH) for read in full]
         return changed, messages
 
     def renew(self, held: Mapping[str, int], visibility_us: int) -> set[str]:
@@ -80,7 +81,9 @@ class RedisDriver(Driver):
         return [form for id in ids if id.isprintable() for form in {id, id.zfill(16)}]
 
     def discard(self, ids: Sequence[str]) -> int:
-        return len(self.exchange(Changes(delete=dict.fromkeys(ids, ANY_TOKEN)), [])[0])
+        deleted = self.exchange(Changes(delete=dict.fromkeys(ids, ANY_TOKEN)), [])[0]
+        rest = by_weight(set(ids).difference(deleted), len, _BATCH)
+        return len(deleted) + sum(int(self._client.script("drop_bodiless", *batch)) for batch in rest)
 
     def counts(self) -> dict[str, Counts]:
         names, now = self._client.queue_names(), self._client.now() // 1000
@@ -102,7 +105,7 @@ class RedisDriver(Driver):
         return counts
 
     def queues(self) -> list[str]:
-        return [stats.queue for stats in self.stats()]
+        return self._client.queue_names()
 
     def _load(self, queue: str, members: list[tuple[bytes, float]]) -> list[Stored]:
         now = self._client.now()
@@ -115,20 +118,27 @@ class RedisDriver(Driver):
             Stored(
                 id.decode(errors="replace"),
                 queue,
-                body[0] or b"null",
+                (body[0] or b"null") if any(body) else b"",  # it has just been settled, or was evicted
                 _whole(body[1]),
                 int(max(0, min(score, 2**43)) * 1000) - now,
                 _whole(body[2]) * 1000,
             )
             for (id, score), body in zip(members, bodies, strict=True)
-            if isinstance(body, list) and any(body)  # otherwise it has just been settled, or was evicted
+            if isinstance(body, list)
         ]
 
     def peek(self, queue: str, limit: int) -> list[Stored]:
-        with self._client.errors():
-            return self._load(
-                queue, self._client.redis.zrange(f"oseq:q:{queue}", 0, limit - 1, withscores=True)
-            )
+        found: dict[str, Stored] = {}
+        start = 0
+        while len(found) < limit:
+            end = start + min(_BATCH, max(limit - len(found), start))
+            with self._client.errors():
+                members = self._client.redis.zrange(f"oseq:q:{queue}", start, end - 1, withscores=True)
+            if not members:
+                break
+            found |= {message.id: message for message in self._load(queue, members) if message.raw}
+            start = end
+        return list(found.values())[:limit]
 
     def scan(self, queue: str) -> Iterator[list[Stored]]:
         cursor, batch = 0, BatchSize(_BATCH)

@@ -1,29 +1,26 @@
 """Row checks: a message only hints that a row needs work, and the row decides."""
 
-import fcntl
-import os
 import re
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 from seqctl.db import callers, schema
 from seqctl.db.batches import by_weight
-from seqctl.db.database import Database, Plan
+from seqctl.db.database import BusyError, Database, Plan
 from seqctl.db.queries import Rows, Statement
-from seqctl.errors import InvalidInputError, NonRetryableError, UnreachableError
+from seqctl.errors import InvalidInputError, NonRetryableError, RejectedValueError, UnreachableError
 from seqctl.messages.dead import DeadLetters
+from seqctl.messages.locks import RowLocks as RowLocks
 from seqctl.messages.message import Message
 from seqctl.policy import payloads
 from seqctl.policy.outcomes import STALE, Outcome
-from seqctl.triage.shelf import Scope, digest
+from seqctl.triage.shelf import Scope, row_id
 
 BUSY = Outcome("busy", 1000)
 
-_POOL_WAIT_S = 5
 _NAME = re.compile(r"[^\W\d][\w$]*")
 
 
@@ -48,94 +45,6 @@ class Row:
                 raise InvalidInputError(f"{name!r} is not the name of a table or column.")
 
 
-class _BusyError(Exception):
-    """Someone else has the row."""
-
-
-class RowLocks:
-    """A bounded pool of connections, each lent with a transaction in which to lock one row."""
-
-    def __init__(self, db: Database, size: int) -> None:
-        self.db = db
-        self._size = size
-        self._pool: Any = None
-        self._guard = threading.Lock()
-        self._permits = threading.BoundedSemaphore(size)
-        self._locked: set[int] = set()
-        self._lock_file: int | None = None
-
-    def lend(self, name: str) -> AbstractContextManager[Any]:
-        """Commits when the block ends, and rolls back when it raises."""
-        return self._postgres() if self.db.dialect == "postgres" else self._sqlite(digest(name) >> 2)
-
-    @contextmanager
-    def _postgres(self) -> Iterator[Any]:
-        from psycopg_pool import ConnectionPool, PoolTimeout
-
-        with self._guard:
-            if self._pool is None:
-                params = cast(Any, self.db).params | {"prepare_threshold": None}
-                check = ConnectionPool.check_connection
-                self._pool = ConnectionPool(
-                    kwargs=params, min_size=1, max_size=self._size, open=True, check=check
-                )
-        try:
-            conn = self._pool.getconn(_POOL_WAIT_S)
-        except PoolTimeout:
-            raise _BusyError from None
-        try:
-            with conn:  # a pooled connection stays open
-                yield conn
-        finally:
-            self._pool.putconn(conn)
-
-    @contextmanager
-    def _sqlite(self, place: int) -> Iterator[Any]:
-        if not self._permits.acquire(timeout=_POOL_WAIT_S):
-            raise _BusyError
-        try:
-            with self._byte_lock(place):
-                conn = cast(Any, self.db).connect()
-                conn.isolation_level = "IMMEDIATE"  # the write lock is taken at the handler's first write
-                try:
-                    with conn:
-                        yield conn
-                finally:
-                    conn.close()
-        finally:
-            self._permits.release()
-
-    @contextmanager
-    def _byte_lock(self, place: int) -> Iterator[None]:
-        """SQLite has no row locks. One byte of a file beside it stands in, and is freed if its holder dies."""
-        with self._guard:
-            if (path := cast(Any, self.db).path) and self._lock_file is None:
-                self._lock_file = os.open(f"{path.resolve()}-rows", os.O_RDWR | os.O_CREAT, 0o600)
-            if place in self._locked:  # such locks do not keep apart the threads of one process
-                raise _BusyError
-            try:
-                if self._lock_file is not None:
-                    fcntl.lockf(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
-            except (BlockingIOError, PermissionError):
-                raise _BusyError from None
-            self._locked.add(place)
-        try:
-            yield
-        finally:
-            with self._guard:
-                if self._lock_file is not None:
-                    fcntl.lockf(self._lock_file, fcntl.LOCK_UN, 1, place)
-                self._locked.remove(place)
-
-    def close(self) -> None:
-        with self._guard:
-            if self._pool is not None:
-                self._pool.close(timeout=0.1)
-            if self._lock_file is not None and not self._locked:
-                os.close(self._lock_file)
-                self._lock_file = None
-
-
 class RowCheck:
     """Wraps a consumer's functions, so that they run only with their row locked and still to do."""
 
@@ -147,7 +56,7 @@ class RowCheck:
         mark = "%s" if postgres else "?"
         table = ".".join(f'"{part}"' for part in row.table.split("."))
         # Qualified, because SQLite reads a quoted name that is no column as a string.
-        where = f'where t."{row.column}" = {mark}'
+        where = f'where t."{row.column}" ' + ("= %s" if postgres else "in (?, ?)")
         todo = " and ".join(f't."{name}" is {"not distinct from " * postgres}{mark}' for name in row.todo)
         self._exists = f"select 1 from {table} as t {where}"
         self._select = (
@@ -167,7 +76,9 @@ class RowCheck:
         self, hook: Callable[[Message, BaseException], Any]
     ) -> Callable[[Message, BaseException], Any]:
         def give_up(message: Message, error: BaseException, key: str) -> None:
+            factory = message.conn.row_factory
             hook(message, error)
+            message.conn.row_factory = factory
             if (found := self._load(message.conn, key)) and not found[0]:
                 fields = {"queue": message.queue, "field": self._row.key, "state": self._state(found[1])}
                 self._run(message.conn, "remember_failed_row", key, **fields)
@@ -182,26 +93,42 @@ class RowCheck:
         key = row_key(message.raw, self._row.key)
         if key is None:
             raise NonRetryableError(f"unknown payload: it has no {self._row.key}")
+        began = False
         try:
             with self._locks.lend(f"{self._row.table} {key}") as conn:
                 found = self._load(conn, key)
                 if found is None:
-                    return BUSY if conn.execute(self._exists, [key]).fetchall() else STALE
+                    return BUSY if conn.execute(self._exists, self._spellings(key)).fetchall() else STALE
                 if not found[0]:
                     # Reopening commits by itself, so a failure of this attempt cannot undo it.
                     return BUSY._replace(delay_ms=0) if self._reopened(conn, key, found[1]) else STALE
-                message.row, message.conn = found[1], conn
-                return action(key)
-        except (_BusyError, UnreachableError):
-            if message.conn is not None:
+                began, message.row, message.conn = True, found[1], conn
+                try:
+                    return action(key)
+                finally:
+                    message.conn = None
+        except Exception as error:
+            if began:
                 raise
-            return BUSY
-        finally:
-            message.conn = None
+            cause = self._locks.db.blame(error) or error
+            if isinstance(
+                cause, BusyError | UnreachableError
+            ):  # not the message's fault, so no retry is used
+                return BUSY
+            if isinstance(cause, RejectedValueError):
+                why = str(error).partition("\n")[0]
+                raise NonRetryableError(f"Cannot look up its row in {self._row.table}: {why}") from None
+            raise
+
+    def _spellings(self, key: str) -> list[str | int]:
+        """Postgres reads text as the column's type. In SQLite, a column with no type tells 7 from '7'."""
+        if self._locks.db.dialect == "postgres":
+            return [key]
+        return [key, int(key) if str(row_id(key)) == key else key]
 
     def _load(self, conn: Any, key: str) -> tuple[bool, dict[str, Any]] | None:
         """Whether the row is to do, and its columns. None when it is missing, or locked by someone else."""
-        cursor = conn.execute(self._select, [*self._row.todo.values(), key])
+        cursor = conn.execute(self._select, [*self._row.todo.values(), *self._spellings(key)])
         if not (rows := cursor.fetchall()):
             return None
         names = [column[0] for column in cursor.description]
@@ -214,7 +141,7 @@ class RowCheck:
         """Put the row back to do, if its dead letter was requeued and it is still as the hook left it."""
         if self._run(conn, "requeued_row", key) != [(self._state(columns),)]:
             return False
-        conn.execute(self._reopen, [*self._row.todo.values(), key])
+        conn.execute(self._reopen, [*self._row.todo.values(), *self._spellings(key)])
         self._run(conn, "forget_failed_row", key)
         return True
 
@@ -230,7 +157,7 @@ def _just(statement: Statement) -> Plan[Rows]:
 def row_key(raw: bytes, field: str) -> str | None:
     payload = payloads.readable(raw)
     value = payload.get(field) if isinstance(payload, dict) else None
-    return str(value) if isinstance(value, str | int) and value != "" else None
+    return str(value) if type(value) in (str, int) and value != "" else None
 
 
 def mark_requeued(db: Database, dead: DeadLetters, scope: Scope) -> None:

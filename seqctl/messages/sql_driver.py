@@ -149,10 +149,11 @@ class SqlDeadLetters(DeadLetters):
         return in_pages(lambda after, limit: fetch("dead_page", after=after, limit=limit), lambda d: d.number)
 
     def _requeue(self, scope: Scope, step_us: float, to: str | None) -> Iterator[int]:
-        done = 0
+        done, longest = 0, MAX_DELAY_MS * 1000
 
         def requeue(ids: list[int]) -> int:
-            params = {"ids": ids, "to": to, "step": min(step_us, MAX_DELAY_MS * 1000), "done": done}
+            params: dict[str, Any] = {"ids": ids, "queue": scope.queue, "to": to, "done": done}
+            params |= {"step": min(step_us, longest), "longest": longest}
             return len(
                 self._db.run(*(self._queries(name, **params) for name in ("copy_from_dead", "requeue")))[1]
             )
@@ -162,9 +163,10 @@ class SqlDeadLetters(DeadLetters):
             yield count
 
     def remove(self, scope: Scope) -> Iterator[int]:
-        return in_batches(
-            scope.numbers or (), lambda ids: len(self._db.rows(self._queries("dead_remove", ids=ids)))
-        )
+        def remove(ids: list[int]) -> int:
+            return len(self._db.rows(self._queries("dead_remove", ids=ids, queue=scope.queue)))
+
+        return in_batches(scope.numbers or (), remove)
 
     def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int:
         def store(letters: Sequence[DeadLetter]) -> list[Statement]:

@@ -1,10 +1,10 @@
 """Sweeps: a query finds the rows that need work, and each one without a message gets one."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import chain
-from typing import Any, cast
+from typing import Any
+from uuid import UUID
 
 from seqctl.db.database import Database
 from seqctl.errors import InvalidInputError
@@ -49,25 +49,9 @@ SEQUENCE_SWEEPS = {
 }
 
 
-@contextmanager
-def _reading(db: Database) -> Iterator[Any]:
-    """A connection of its own that cannot write: the query is the user's, with the user's types and plans."""
-    if db.dialect == "sqlite":
-        with closing(cast(Any, db).connect()) as conn:
-            conn.execute("pragma query_only = on")
-            yield conn
-    else:
-        import psycopg
-
-        with psycopg.connect(**cast(Any, db).params, cursor_factory=psycopg.RawCursor) as conn:
-            conn.read_only = True
-            conn.execute("set local statement_timeout = '2min'")
-            yield conn
-
-
 def _candidates(sweep: Sweep, db: Database, after: Any) -> tuple[str, list[dict[str, Any]]]:
     source = f"select * from (\n{sweep.sql.strip().removesuffix(';')}\n) as swept"
-    with _reading(db) as conn:
+    with db.read_only() as conn:
         names = [column[0] for column in conn.execute(f"{source} limit 0").description]
         key = sweep.key or next((name for name in names if name not in ("v", "queue")), "")
         if key not in names or (sweep.queue is None and "queue" not in names):
@@ -80,14 +64,23 @@ def _candidates(sweep: Sweep, db: Database, after: Any) -> tuple[str, list[dict[
     return key, [dict(zip(names, row, strict=True)) for row in rows]
 
 
+def _next_rows(sweep: Sweep, db: Database, after: Any) -> tuple[str, list[dict[str, Any]]]:
+    if after is not None:
+        try:
+            if (found := _candidates(sweep, db, after))[1]:
+                return found
+        except Exception as error:  # the query may have changed, so that its key no longer fits `after`
+            if db.blame(error) is None:
+                raise
+    return _candidates(sweep, db, None)
+
+
 def run_sweep(sweep: Sweep, db: Database, driver: Driver, after: Any) -> tuple[int, int, Any]:
     """One pass, from the key that follows `after`. Returns (sent, skipped, where the next pass starts)."""
-    key, rows = _candidates(sweep, db, after)
-    if not rows and after is not None:
-        key, rows = _candidates(sweep, db, None)
+    key, rows = _next_rows(sweep, db, after)
     lost: dict[str, dict[str, dict[str, Any]]] = {}
     for row in rows:
-        if isinstance(row[key], float | bytes):
+        if type(row[key]) not in (str, int, UUID, Decimal):  # others read differently in a payload
             raise InvalidInputError(f"The sweep's key {key!r} must be text, a UUID or a whole number.")
         queue = sweep.queue or options.check("queue", row.pop("queue"))
         lost.setdefault(queue, {})[str(row[key])] = row

@@ -83,7 +83,7 @@ select $dead_columns from seq.queue_dead where id > cast(:after as bigint) and $
 select $dead_columns from seq.queue_dead where id {in :ids bigint} and $dead_in_scope order by id;
 
 -- name: dead_remove
-delete from seq.queue_dead where id {in :ids bigint} returning id;
+delete from seq.queue_dead where id {in :ids bigint} and $dead_in_scope returning id;
 
 -- name: dead_edit
 update seq.queue_dead set payload = {jsonb {field 0 text}} {batch} returning id;
@@ -94,7 +94,7 @@ update seq.queue_dead set payload = {jsonb {field 0 text}} {batch} returning id;
 -- name: remember_failed_row
 insert into seqctl.failed_rows (relation, row_key, queue, field, state)
 values (:relation, :row_key, :queue, :field, :state)
-on conflict (row_key, relation) do update set queue = excluded.queue, state = excluded.state, requeued = 0
+on conflict (row_key, relation) do update set queue = excluded.queue, field = excluded.field, state = excluded.state, requeued = 0
 returning 1;
 
 -- name: failed_row_fields report

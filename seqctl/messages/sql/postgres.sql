@@ -12,7 +12,8 @@ returning cast(id as text), {notify 'seqctl_messages', cast(:queue as text)};
 -- MATERIALIZED, or a nested loop could run the locking scan again and take more than :count.
 with picked as materialized (
     select ctid as place, {us visible_at} as due from seq.queue_messages
-    where queue = :queue and visible_at between {at :after} and {at {now}} $unpaused
+    where queue = :queue and visible_at <= {at {now}} $unpaused
+      and visible_at >= case when cast(:after as bigint) > 0 then {at :after} else '-infinity' end
     order by visible_at limit :count
     for update skip locked
 )
@@ -40,10 +41,10 @@ from seq.queue_messages group by queue;
 -- name: copy_from_dead
 -- name: requeue
 -- The delete decides: of two requeues at once, only one gets each row.
-with gone as (delete from seq.queue_dead where id {in :ids bigint} returning *)
+with gone as (delete from seq.queue_dead where id {in :ids bigint} and $dead_in_scope returning *)
 insert into seq.queue_messages (queue, payload, visible_at, created_at)
 select coalesce(cast(:to as text), queue), payload,
-       {at {now} + (:done + row_number() over (order by id) - 1) * cast(:step as double precision)
+       {at {now} + least((:done + row_number() over (order by id) - 1) * cast(:step as double precision), :longest)
            + case when cast(:now as bigint) is null then row_number() over (order by id) else 0 end},
        {at {now}}
 from gone

@@ -37,8 +37,8 @@ from names where queue is not null;
 -- name: copy_from_dead
 insert into seq.queue_messages (queue, payload, visible_at, created_at)
 select coalesce(:to, queue), payload,
-       {now} + cast((:done + row_number() over (order by id) - 1) * :step as integer), {now}
-from seq.queue_dead where id {in :ids bigint} order by id;
+       {now} + cast(min((:done + row_number() over (order by id) - 1) * :step, :longest) as integer), {now}
+from seq.queue_dead where id {in :ids bigint} and $dead_in_scope order by id;
 
 -- name: requeue
 $dead_remove
