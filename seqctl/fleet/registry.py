@@ -1,5 +1,6 @@
 """The workers that are up, as each reports itself."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -99,6 +100,13 @@ class Registry:
 
     def leave(self, id: str) -> None:
         self._db.run(self._queries("leave", id=id))
+
+    def remember_queues(self, names: Iterable[str]) -> None:
+        self._db.run(self._queries("remember_queues", queues=[[name] for name in names]))
+
+    def queues(self) -> list[str]:
+        """The message queues that any worker has ever consumed."""
+        return sorted(queue for (queue,) in self._db.rows(self._queries("queues")))
 
     def all(self) -> list[WorkerRecord]:
         """Oldest first, with those lost in the last hour."""

@@ -60,7 +60,7 @@ class Job(Work, Generic[T]):
     def _own_options(self) -> options.Options:
         try:
             return options.check_all(payloads.decode(self.overrides or "{}"), options.OVERRIDES)
-        except (ValueError, AttributeError):
+        except (ValueError, AttributeError, RecursionError):
             return {}  # damaged in the store: its type's policy still applies
 
     @property

@@ -42,7 +42,7 @@ def read_history(history: str | None) -> list[Failure]:
         at, _, rest = line.partition(" ")
         try:
             failures.append(Failure(int(at), *payloads.decode(rest)))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             failures.append(Failure(0, 0, line, None))
     return failures
 

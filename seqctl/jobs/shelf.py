@@ -124,6 +124,11 @@ class JobShelf:
 
         return in_batches(scope.numbers or (), remove)
 
+    def promote(self, id: object, priority: int | None = None) -> bool:
+        """Make a pending job due now, with another priority if one is given. It keeps its turn in its key."""
+        priority = None if priority is None else options.check("priority", priority)
+        return bool(self._store.change((), self._queries("promote", id=row_id(id), priority=priority))[0])
+
     def finish_detached(self, id: object, decide: Callable[[Job], Outcome]) -> bool:
         """Settle a detached job. The outside system may be quicker than the handler, so wait a little for it."""
         give_up_at = time.monotonic() + _DETACH_WAIT_S

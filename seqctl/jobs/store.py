@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from seqctl.db.database import Database
 from seqctl.db.queries import Rows, Statement
@@ -14,6 +14,7 @@ from seqctl.policy.backoff import Backoff
 from seqctl.policy.options import backoff_of, check_all
 from seqctl.policy.outcomes import COMPLETED, RELEASED, Outcome, PlainError
 from seqctl.policy.rate import Rate, Starts
+from seqctl.policy.units import LAST_TIME_US
 
 Key = tuple[str, str]  # (queue, order key)
 
@@ -141,6 +142,26 @@ class JobStore:
         (gone,) = self.change(keys, self.queries("expire", ids=[row[0] for row in rows]))
         self.events.emit_stored("expired", starmap(JobRecord, gone))
         return len(gone)
+
+    def count_active(self, type: str) -> int:
+        """Those that hold a slot, which detached jobs do not."""
+        return int(self.db.rows(self.queries("count_active", types=[(type, 1)]))[0][2])
+
+    def first_of_key(self, queue: str, order_key: str) -> int | None:
+        """The job that holds an order key, or else the one that will next."""
+        ((holder, first),) = self.db.rows(self.queries("key_holder", keys=[(queue, order_key)]))
+        return cast(int | None, holder or first)
+
+    def count_ahead(self, job: JobRecord, types: Sequence[str], most: int) -> int:
+        """The due jobs of these types that start before this one, up to `most`."""
+        count, lanes = 0, [(job.queue, type, network) for type in types for network in (0, 1)]
+        for queue, type, network, priority, *_ in self.db.rows(self.queries("survey", lanes=lanes)):
+            if priority >= job.priority and count < most:
+                line = {"queue": queue, "type": type, "network": network, "priority": priority}
+                run_at = job.run_at if priority == job.priority else LAST_TIME_US
+                ahead = self.queries("ahead", **line, run_at=run_at, id=job.number, most=most - count)
+                count += self.db.rows(ahead)[0][0]
+        return count
 
     def types(self) -> dict[str, TypeLimits]:
         return {type: limits_of(*rest) for type, *rest in self.db.rows(self.queries("types"))}

@@ -2,6 +2,7 @@
 
 import random
 import traceback
+from types import TracebackType
 from typing import Literal, NamedTuple
 
 from seqctl.errors import NonRetryableError, RetryAfterError
@@ -58,8 +59,11 @@ def describe(error: BaseException) -> str:
 def _traceback(error: BaseException) -> str | None:
     if error.__traceback__ is None or isinstance(error, PlainError):
         return None
+    frames: TracebackType | None = error.__traceback__
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith("seqctl."):
+        frames = frames.tb_next  # begin at the user's own code
     try:
-        lines = traceback.format_exception(type(error), error, error.__traceback__.tb_next, limit=-40)
+        lines = traceback.format_exception(type(error), error, frames, limit=-40)
     except BaseException:  # an exception's own attributes can raise anything
         return None
     return storable("".join(lines), MAX_TRACEBACK_CHARS)

@@ -60,6 +60,9 @@ create table seqctl.types (
 
 create table seqctl.pauses (queue text primary key, reason text, until bigint);
 
+-- Message queues that a worker has consumed, so that an emptied queue can be told from a misspelt one.
+create table seqctl.queues (queue text primary key);
+
 create table seqctl.workers (
     id text primary key,
     started_at bigint not null,

@@ -11,6 +11,13 @@ delete from seqctl.workers where heartbeat_at < {now} - :after;
 -- name: workers
 select id, started_at, {now} - heartbeat_at, draining, report from seqctl.workers;
 
+-- name: remember_queues
+insert into seqctl.queues (queue) select queue from {rows :queues queue text} q where true order by queue
+on conflict do nothing;
+
+-- name: queues
+select queue from seqctl.queues;
+
 -- name: declare_schedule
 -- A restart keeps the next run; only a change of timing moves it.
 insert into seqctl.schedules as s (name, timing, action, owner, next_run_at)

@@ -334,11 +334,17 @@ from seqctl.jobs group by queue, type, state;
 -- name: key_holder
 select $holder, $first_in_line from $key_rows k;
 
--- name: ahead report
--- Counts at most :most, so that the answer does not depend on the size of the queue.
+-- name: ahead
+-- The due jobs of one line that come before a position. It counts at most :most, however long the line is.
 select count(*) from (
     select 1 from seqctl.jobs {using seqctl_jobs_ready}
-    where state = 'ready' and queue = :queue and type {in :types text} and run_at <= {now}
-      and (priority > :priority or (priority = :priority and (run_at, id) < (:run_at, :id)))
-    limit :most
+    where state = 'ready' and queue = :queue and type = :type and requires_network = :network and priority = :priority
+      and (run_at, id) < (:run_at, :id) and run_at <= {now}
+    order by run_at, id limit :most
 ) ahead;
+
+-- name: promote
+update seqctl.jobs
+set run_at = case when run_at > {now} then {now} else run_at end, priority = coalesce(cast(:priority as integer), priority)
+where id = :id and state || '' in ('new', 'parked', 'ready')
+returning id;
