@@ -24,7 +24,7 @@ chaos: $(VENV)/.dev servers
 	$(BIN)/python -m tests.chaos --long $(ARGS)
 
 docs: $(VENV)/.dev
-	$(BIN)/python scripts/generate_docs.py
+	$(BIN)/python -m scripts.generate_docs
 
 servers:
 	@$(PYTHON) -m scripts.install_servers

@@ -70,8 +70,9 @@ def common_fields(
     """The fields of `Record`, from one line of an export."""
     if not isinstance(document, dict):
         raise InvalidInputError("Expected one object on each line, as export writes them (jq -c '.[]').")
+    created_at = document.get("created_at") or document.get("run_at")
     for key in ("id", "queue", "payload", "created_at"):
-        if key not in document:
+        if key not in document and not (key == "created_at" and created_at):
             raise InvalidInputError(f"The key {key!r} is missing. Import reads what export writes.")
     id, error, gave_up_at = str(document["id"]), document.get(error_key), document.get(time_key)
     return (
@@ -80,7 +81,7 @@ def common_fields(
         options.check("queue", document["queue"]),
         payloads.encode(document["payload"], allow_nul=allow_nul),
         None if error is None else storable(str(error), 4 * MAX_ERROR_CHARS),
-        parse_time(str(document["created_at"])),
+        parse_time(str(created_at)),
         None if gave_up_at is None else parse_time(str(gave_up_at)),
     )
 

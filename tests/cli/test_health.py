@@ -1,0 +1,168 @@
+import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import psycopg
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from seqctl import App
+from seqctl.monitor import server as server_module
+from seqctl.monitor.health import Limits, problems
+from seqctl.monitor.server import Server
+from tests.support.servers import Redis
+from tests.support.waiting import wait_for
+
+KEY, TOKEN = "the-admin-key", "the-operator-token"
+
+
+@pytest.fixture(autouse=True)
+def secrets(clean_environment):
+    os.environ.update(SEQ_ADMIN_KEY=KEY, SEQ_ADMIN_TOKEN=TOKEN)
+
+
+def get(url, secret=None):
+    try:
+        with urlopen(
+            Request(url, headers={} if secret is None else {"Authorization": f"Bearer {secret}"})
+        ) as reply:
+            return reply.status, reply.read().decode()
+    except HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+
+
+def serve(app):
+    return Server(app.stores, app.settings).start("0")
+
+
+def test_both_endpoints_answer_in_the_envelope_and_only_to_their_own_secret(app):
+    app.send("seq_email", 1, delay_ms=60_000)
+    url = serve(app)
+    assert url.startswith("http://127.0.0.1:")
+    for path, right, other in (("/v1/engine/health", KEY, TOKEN), ("/v1/admin/engine/health", TOKEN, KEY)):
+        status, body = get(url + path, right)
+        reply = json.loads(body)
+        assert (status, reply["success"], reply["data"]["jobs"]) == (200, True, {})
+        assert reply["data"]["queues"] == [{"queue": "seq_email", "depth": 1, "oldestMs": None}]
+        assert reply["meta"]["request_id"].startswith("req_")
+        for wrong in (other, None, "", right + "x", "é"):
+            status, body = get(url + path, wrong)
+            assert (status, json.loads(body)["error"]["code"]) == (401, "UNAUTHORIZED")
+    assert get(f"{url}/metrics", KEY)[0] == 401
+    assert get(f"{url}/healthz") == get(f"{url}/readyz") == (200, '{"ok": true}')
+    assert json.loads(get(f"{url}/nothing")[1])["error"]["code"] == "NOT_FOUND"
+
+
+def test_an_unset_secret_refuses_everyone(lite):
+    del os.environ["SEQ_ADMIN_KEY"]
+    url = serve(App())
+    assert {get(f"{url}/v1/engine/health", secret)[0] for secret in (None, "", "None", TOKEN)} == {401}
+
+
+def test_a_read_only_role_on_an_open_sequence_database(seqctl, postgres_dsn):
+    seqctl("init", "--db", postgres_dsn)
+    App().driver.archive(App().send_many("seq_email", [1, 2])[0], "max reads")
+    with psycopg.connect(postgres_dsn, autocommit=True) as admin:
+        role = f"reader_{admin.info.dbname}"
+        admin.execute(
+            f"""drop schema seqctl cascade;
+            create table seq.job_locks (job text primary key, last_run_at timestamptz);
+            insert into seq.job_locks values ('plan', '2027-01-01T00:00:00Z'), ('reap', null);
+            create role {role} login; grant usage on schema seq to {role};
+            grant select on all tables in schema seq to {role}"""
+        )
+    os.environ["SEQ_DB_DSN"] = f"{postgres_dsn}?user={role}"
+    assert seqctl("health", "--json").json["jobs"] == {"plan": "2027-01-01T00:00:00.000Z", "reap": None}
+    for command in (
+        "status",
+        "queues stats",
+        "queues peek seq_email",
+        "dead list",
+        "dead causes",
+        "dead export",
+    ):
+        assert "seq_email" in seqctl(*command.split(), "--json").out
+    assert "no_worker" not in seqctl("status", "--json").out  # its own workers are not on our record
+    assert "permission denied" in seqctl("dead", "requeue", "--all", "--yes", code=1).err
+    assert "seqctl init" in seqctl("jobs", "list", code=2).err
+
+
+def test_thresholds_set_the_exit_code_from_the_store_and_from_a_url(seqctl, lite):
+    lite.driver.archive(lite.send_many("q", range(3))[0], "gone")
+    lite.enqueue_many("t", range(4))
+    for source in ([], ["--url", serve(lite)]):
+        assert seqctl("health", *source, "--max-depth", 4, "--max-dead", 1, "--max-age", "1h", "--json").json[
+            "ok"
+        ]
+        assert "default has a depth of 4" in seqctl("health", *source, "--max-depth", 3, code=1).out
+        seqctl("health", *source, "--max-dead", 0, code=1)
+        seqctl("health", *source, "--max-age", "0ms", code=1)
+        seqctl("health", *source, "--min-workers", 1, code=1)
+    os.environ["SEQ_ADMIN_TOKEN"] = "not-the-token"
+    assert "refused SEQ_ADMIN_TOKEN" in seqctl("health", *source, code=2).err
+
+
+def test_no_comfort_where_nothing_was_checked():
+    waiting = {"queues": [{"queue": "q", "depth": 1, "oldestMs": 61_000}], "jobs": {}}
+    assert len(problems(waiting, Limits(None, None, 0, 1))) == 2  # open-sequence reports neither
+    assert problems(waiting | {"workers": 0}, Limits(None, None, None, None))
+    assert not problems(waiting | {"workers": 0}, Limits(None, None, None, 0))
+
+
+def test_an_unreachable_store_is_never_healthy(seqctl):
+    with Redis() as redis:
+        os.environ.update(SEQ_QUEUE="redis", SEQ_REDIS_DSN=redis.dsn)
+        url = serve(App())
+        seqctl("health", "--url", url)
+        redis.stop()
+        seqctl("health", code=3)
+        wait_for(lambda: get(f"{url}/v1/engine/health", KEY)[0] == get(f"{url}/readyz")[0] == 503)
+        seqctl("health", "--url", url, code=3)
+        assert "seqctl_store_up 0.0" in get(f"{url}/metrics", TOKEN)[1]
+        assert get(f"{url}/healthz")[0] == 200
+
+
+def test_many_scrapers_share_one_reading(lite, monkeypatch):
+    looks, look = [], server_module.look
+    monkeypatch.setattr(server_module, "look", lambda *a, **k: looks.append(1) or look(*a, **k))
+    monkeypatch.setattr(server_module, "FRESH_S", 600)
+    url = serve(lite)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: get(f"{url}/metrics", TOKEN)[0], range(40))) == {200}
+    assert len(looks) == 1
+
+
+@pytest.mark.parametrize("processes", [[], ["--processes", 1]])
+def test_a_worker_serves_its_outcomes_and_names_stay_labels(lite, spawn, processes):
+    name = 'a"b\\ c}'
+    lite.enqueue(name)
+    lite.driver.archive(lite.send("q", 1), "gone")
+    worker = spawn("worker", "--type", name, "--exec", "true", "--listen", "127.0.0.1:0", *processes)
+    url = next(found[0] for line in worker.stderr if (found := re.search(r"http://\S+", line)))
+
+    def samples():
+        families = text_string_to_metric_families(get(f"{url}/metrics", TOKEN)[1])
+        found = {
+            (s.name, s.labels.get("type") or s.labels.get("queue")): s.value
+            for f in families
+            for s in f.samples
+        }
+        return ("seqctl_outcomes_total", name) in found and found
+
+    found = wait_for(samples)
+    assert found["seqctl_outcomes_total", name] == found["seqctl_duration_seconds_count", name] == 1
+    assert found["seqctl_queue_dead", "q"] == 1
+    assert get(f"{url}/readyz")[0] == 200
+    worker.terminate()
+    assert worker.wait() == 0
+
+
+def test_serve_ends_cleanly_on_sigterm(lite, spawn):
+    server = spawn("serve", "--listen", "0", "--json")
+    assert get(json.loads(server.stdout.readline())["url"] + "/readyz")[0] == 200
+    server.terminate()
+    assert server.wait() == 0

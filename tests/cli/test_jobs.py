@@ -1,0 +1,150 @@
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from seqctl import Rate
+from seqctl.worker.log import Log
+from tests.support.waiting import wait_for
+
+
+def why(seqctl, id):
+    return {reason["reason"]: reason for reason in seqctl("jobs", "why", id, "--json").json["reasons"]}
+
+
+@contextmanager
+def working(app):
+    worker = app.worker(log=Log(), grace_ms=0)
+    thread = threading.Thread(target=worker.run)
+    thread.start()
+    try:
+        yield
+    finally:
+        worker.stop()
+        thread.join()
+
+
+def test_add_takes_every_option(seqctl, db_app):
+    options = (
+        "-q",
+        "q",
+        "--priority",
+        -2,
+        "--delay",
+        "1h",
+        "--ttl",
+        "2h",
+        "--order-key",
+        "k",
+        "--dedupe-key",
+        "d",
+    )
+    id = seqctl("jobs", "add", "t", '{"n": 1}', *options).out.strip()
+    again = seqctl("jobs", "add", "t", *options)
+    assert again.out.strip() == id
+    assert "nothing was added" in again.err
+    job = seqctl("jobs", "show", id, "--json").json
+    assert {
+        "queue": "q",
+        "priority": -2,
+        "order_key": "k",
+        "state": "pending",
+        "payload": {"n": 1},
+    }.items() <= job.items()
+    assert job["created_at"] < job["run_at"] < job["expires_at"]
+    assert "255" in seqctl("jobs", "add", "t", "--order-key", "k" * 256, code=2).err
+    assert "Did you mean 'pending'" in seqctl("jobs", "list", "--state", "pendng", code=2).err
+
+
+def test_show_has_each_attempt_and_its_traceback(seqctl, db_app):
+    @db_app.job("invoice", max_attempts=2, base_delay_ms=0)
+    def invoice(job):
+        raise KeyError(f"attempt {job.attempt}")
+
+    id = db_app.enqueue("invoice")
+    db_app.run(drain=True)
+    shown = seqctl("jobs", "show", id).out
+    for text in ("Attempt 1", "KeyError: 'attempt 1'", "Attempt 2", "KeyError: 'attempt 2'", "in invoice"):
+        assert text in shown
+    assert why(seqctl, id)["failed"]["command"] == f"seqctl jobs retry {id}"
+    assert "Did you mean 'invoice'" in seqctl("jobs", "list", "--type", "invoce", code=1).err
+    assert "Did you mean 'invoice'" in seqctl("jobs", "add", "invoce").err
+
+
+def test_bulk_commands_mean_failed_jobs_unless_told_otherwise(seqctl, db_app):
+    id = db_app.enqueue("t")
+    assert seqctl("jobs", "remove", "--all", "--yes", "--json").json["changed"] == 0
+    assert seqctl("jobs", "export", "--all").out == ""
+    assert "had not failed" in seqctl("jobs", "retry", id, code=1).out
+    assert seqctl("jobs", "remove", "--state", "pending", "--yes", "--json").json["changed"] == 1
+    assert "finished, expired or never existed" in seqctl("jobs", "why", id, code=1).err
+
+
+def test_detached_jobs(seqctl, db_app):
+    db_app.job("upload", max_attempts=1)(lambda job: job.detach("ext-1"))
+    first, second = db_app.enqueue_many("upload", [1, 2])
+    db_app.run(burst=True)
+    assert [job["external_id"] for job in seqctl("jobs", "list", "--state", "detached", "--json").json] == [
+        "ext-1"
+    ] * 2
+    assert "ext-1" in why(seqctl, first)["detached"]["text"]
+    seqctl("jobs", "complete", first)
+    assert "never existed" in seqctl("jobs", "complete", first, code=1).err
+    assert seqctl("jobs", "fail", second, "--error", "rejected", "--json").json["state"] == "failed"
+    assert seqctl("jobs", "show", second, "--json").json["last_error"] == "rejected"
+    assert "not detached" in seqctl("jobs", "fail", second, code=1).err
+
+
+def test_why_without_a_worker(seqctl, db_app):
+    head, behind = db_app.enqueue_many("t", [1, 2], order_key="k")
+    *_, last = db_app.enqueue_many("t", range(4))
+    later = db_app.enqueue("t", delay_ms=60_000, ttl_ms=30_000)
+    assert why(seqctl, behind)["order_key"]["command"] == f"seqctl jobs why {head}"
+    assert why(seqctl, last)["ahead"]["text"].startswith("3 jobs ahead")
+    assert why(seqctl, later).keys() == {"not_due", "expired", "no_worker"}
+    seqctl("jobs", "promote", later, "--priority", 1)
+    assert why(seqctl, later).keys() == {"no_worker"}
+
+
+class Offline:
+    def is_online(self):
+        return False
+
+    def subscribe(self, listener):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("reason", "options", "count"),
+    [
+        ("slots_full", {}, 4),
+        ("type_limit", {"concurrency": 1}, 2),
+        ("rate_limit", {"rate": Rate(1, 600_000)}, 2),
+        ("offline", {}, 1),
+        ("no_handler", {}, 1),
+        ("backing_off", {"timeout_ms": 1, "base_delay_ms": 60_000}, 1),
+    ],
+)
+def test_why_with_a_worker(seqctl, lite, reason, options, count):
+    lite.network = Offline() if reason == "offline" else None
+    lite.job("t", **options)(lambda job: job.signal.wait())
+    *_, id = lite.enqueue_many("other" if reason == "no_handler" else "t", range(count))
+    with working(lite):
+        assert wait_for(lambda: why(seqctl, id).get(reason))["command"]
+
+
+def test_schedules_run_and_list(seqctl, lite, tmp_path):
+    (tmp_path / "seqctl.toml").write_text(
+        'app = "tasks:app"\n[schedules.nightly]\ncron = "0 3 * * *"\ntz = "Europe/Paris"\njob = "report"\n'
+    )
+    (tmp_path / "tasks.py").write_text(
+        "from seqctl import App\napp = App()\napp.schedule('broken', every_ms=60_000)(lambda: 1 / 0)\n"
+    )
+    assert "nightly" in seqctl("schedules", "list").err
+    assert "enqueued job 1" in seqctl("schedules", "run", "nightly").out
+    assert "ZeroDivisionError" in seqctl("schedules", "run", "broken", code=1).out
+    assert "Did you mean 'nightly'" in seqctl("schedules", "run", "nighty", code=2).err
+    broken, nightly = seqctl("schedules", "list", "--json").json
+    assert (broken["last_outcome"], nightly["last_outcome"]) == ("failed", "ok")
+    assert nightly["last_run_at"] < nightly["next_run_at"]
+    assert "schedule_failed" in [finding["code"] for finding in seqctl("status", "--json").json["findings"]]

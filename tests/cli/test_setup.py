@@ -1,0 +1,162 @@
+"""First steps, and the rules that every command follows."""
+
+import os
+import pty
+import socket
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from seqctl import App
+from seqctl.cli.completion import walk
+from tests.support.servers import Postgres
+
+PASSWORD = "hunter2-s3cret"
+
+
+def test_with_no_store_a_command_shows_the_three_ways_on(seqctl):
+    for command in (
+        ["queues", "stats"],
+        ["dead", "requeue"],
+        ["worker"],
+        ["status"],
+        ["queues", "send", "q", "1"],
+    ):
+        error = seqctl(*command, code=2).err
+        assert all(way in error for way in ("seqctl demo && cd seqctl-demo", "seqctl init", "SEQ_DB_DSN"))
+    assert "SEQ_REDIS_DSN" in seqctl("status", "--backend", "redis", code=2).err
+    assert "worker's process" in seqctl("queues", "stats", "--backend", "memory", code=2).err
+    assert not list(Path().iterdir())
+
+
+def test_only_init_and_worker_create_tables(seqctl, db_dsn):
+    for command in (["queues", "stats"], ["queues", "send", "q", "1"], ["jobs", "add", "t"], ["health"]):
+        assert "seqctl init" in seqctl(*command, "--db", db_dsn, code=2).err
+    assert "--exec" in seqctl("worker", "--db", db_dsn, code=2).err
+    seqctl("worker", "--db", db_dsn, "-q", "q", "--exec", "true", "--burst")
+    seqctl("--json", "queues", "--db", db_dsn, "stats")
+
+
+def test_redis_alone_does_messages_and_says_what_needs_a_database(seqctl, redis_dsn):
+    os.environ.update(SEQ_QUEUE="redis", SEQ_REDIS_DSN=redis_dsn)
+    seqctl("queues", "send", "q", "1")
+    assert "1 completed" in seqctl("worker", "-q", "q", "--exec", "true", "--drain").err
+    for command in (["jobs", "list"], ["queues", "workers"], ["schedules", "list"]):
+        assert "need a database" in seqctl(*command, code=2).err
+
+
+def test_four_steps_to_a_first_job(seqctl):
+    seqctl("init", "--app", "tasks:app")
+    assert tomllib.loads(Path("seqctl.toml").read_text()) == {
+        "app": "tasks:app",
+        "db_dsn": "sqlite:///seqctl.db",
+    }
+    seqctl("jobs", "add", "hello", '"world"')
+    assert "Hello, world" in seqctl("worker", "--drain").out
+
+    for name in ("seqctl.toml", "tasks.py"):
+        Path(name).write_text(f"# mine\n{Path(name).read_text()}")
+    assert seqctl("init", "--app", "tasks:app", "--json").json["written"] == []
+    assert Path("seqctl.toml").read_text().startswith("# mine")
+    Path("seqctl.toml").write_text("concurency = 3")
+    assert "Did you mean 'concurrency'" in seqctl("status", code=2).err
+
+
+def test_only_some_commands_import_the_app(seqctl, lite):
+    Path("seqctl.toml").write_text('app = "tasks:app"')
+    Path("tasks.py").write_text("raise RuntimeError('boom')")
+    for command in (["status"], ["jobs", "add", "t"], ["schedules", "list"], ["dead", "list"]):
+        seqctl(*command)
+    assert "Traceback" not in seqctl("worker", code=2).err
+    assert 'tasks.py", line 1' in seqctl("worker", "--debug", code=2).err
+
+
+def test_init_sql_prints_what_init_would_run(seqctl, postgres_dsn):
+    script = seqctl("init", "--sql").out
+    assert not list(Path().iterdir())
+    with psycopg.connect(postgres_dsn, autocommit=True) as admin:
+        admin.execute(script)
+    assert not seqctl("init", "--db", postgres_dsn, "--json").json["migrated"]
+
+
+def test_no_password_reaches_a_file_or_any_output(seqctl):
+    with Postgres(password=PASSWORD) as server:
+        dsn = server.dsn.replace("postgresql:", "postgresql+psycopg:")
+        results = [seqctl("init", "--db", dsn)]
+        app = App(dsn)
+        app.job("t", max_attempts=1)(lambda job: open(f"{dsn} {PASSWORD}"))  # noqa: SIM115
+        app.enqueue("t")
+        app.run(burst=True)
+        for command in ("status", "jobs show 1", "jobs export", "jobs causes", "queues workers", "health"):
+            results.append(seqctl(*command.split(), "--db", dsn))
+        results.append(seqctl("status", "--debug", "--db", f"{dsn}_absent", code=3))
+        results.append(seqctl("status", dsn, code=2))
+        results.append(seqctl(dsn, code=2))
+    for text in (Path("seqctl.toml").read_text(), *(result.out + result.err for result in results)):
+        assert PASSWORD not in text
+
+
+def test_an_unreachable_store_exits_3(seqctl):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{closed.getsockname()[1]}"
+        for flags in (
+            ["--db", f"postgres://{place}/x"],
+            ["--backend", "redis", "--redis", f"redis://{place}"],
+        ):
+            for command in (["queues", "stats"], ["worker", "-q", "q", "--exec", "true"], ["init"]):
+                assert "Cannot reach" in seqctl(*command, *flags, code=3).err
+
+
+def test_the_demo_leaves_something_for_each_command_and_runs_twice(seqctl, tmp_path):
+    os.environ["SEQ_DB_DSN"] = f"sqlite:///{tmp_path}/elsewhere.db"
+    assert "unset SEQ_DB_DSN" in seqctl("demo").err
+    assert not Path("elsewhere.db").exists()
+    del os.environ["SEQ_DB_DSN"]
+    seqctl("demo")
+    os.chdir("seqctl-demo")
+    assert sum(row["ready"] for row in seqctl("queues", "stats", "--json").json) == 7
+    assert seqctl("dead", "requeue", "--all", "--yes", "--json").json["changed"] == 8
+    seqctl("jobs", "retry", "--all", "--yes")
+    seqctl("worker", "--drain")
+    assert "No problem found" in seqctl("status").out
+
+
+@pytest.mark.parametrize(("answer", "left"), [("y", 0), ("n", 1)])
+def test_on_a_terminal_bare_requeue_previews_and_asks(lite, spawn, answer, left):
+    lite.driver.archive(lite.send("q", 1), "it broke")
+    ours, theirs = pty.openpty()
+    child = spawn("dead", "requeue", stdin=theirs)
+    os.write(ours, f"{answer}\n".encode())
+    _, error = child.communicate()
+    os.close(ours), os.close(theirs)
+    assert "it broke" in error
+    assert "Requeue 1 dead letter?" in error
+    assert child.returncode == lite.driver.counts()["q"].dead == left
+
+
+def test_a_closed_pipe_is_no_error(lite, spawn):
+    lite.enqueue_many("t", range(5000))
+    child = spawn("jobs", "list", "--all")
+    child.stdout.close()
+    assert child.wait() == 0
+    assert "Error" not in child.stderr.read()
+
+
+def test_every_command_has_an_example_and_the_global_flags(seqctl):
+    for node in walk():
+        assert "Example:\n    " in seqctl(*node.path.split()[1:], "--help").out, node.path
+        assert {"--json", "--db", "--debug"} <= node.flags.keys()
+
+
+@pytest.mark.parametrize("code", ["import seqctl", "from seqctl.cli.main import run; run(['backoff'])"])
+def test_nothing_heavy_is_imported_until_it_is_needed(code):
+    script = f"{code}; import sys; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert not {"psycopg", "redis", "aiohttp", "uvloop", "msgspec", "sqlite3"} & set(loaded)
