@@ -21,6 +21,7 @@ class PostgresPool:
             min_size=1,
             max_size=size,
             open=False,
+            reconnect_timeout=_WAIT_S,  # its waits double, so start afresh rather than outsleep an outage
             check=ConnectionPool.check_connection,
         )
 

@@ -65,7 +65,7 @@ def translate(sqlstate: str | None, message: str, label: str) -> StoreError:
     if state.startswith(("22", "54")):
         return RejectedValueError(f"{label} cannot store this: {message}.")
     advice = {
-        "42501": " Use a role that has this privilege.",
+        "42501": " Use a role that has this privilege, or grant it: reading takes USAGE and SELECT in seq and seqctl.",
         "25006": " Use the primary, and a role that may write.",
         "55P03": " Another transaction holds the row or its dedupe key; try again when it has ended.",
     }

@@ -69,7 +69,7 @@ def _open(dsn: str) -> tuple[Any, str]:
         "socket_timeout": 4,
         "socket_connect_timeout": 2,
         "socket_keepalive": True,
-        "retry": Retry(NoBackoff(), 0),  # type: ignore[no-untyped-call]
+        "retry": Retry(NoBackoff(), 0),
         "protocol": 2,
         "max_connections": 2**31,
     }
@@ -97,8 +97,8 @@ def _sentinel_pool(hosts: str, service: str, given: dict[str, Any]) -> Any:
     given = {name: value for name, value in given.items() if name not in ("host", "port")}
     if given.pop("connection_class", None):
         given["ssl"] = True
-    manager = redis.Sentinel(addresses, sentinel_kwargs=asking)  # type: ignore[no-untyped-call]
-    return redis.SentinelConnectionPool(service, manager, **given)
+    manager = redis.Sentinel(addresses, sentinel_kwargs=asking)
+    return redis.SentinelConnectionPool(service, manager, **given)  # type: ignore[no-untyped-call]
 
 
 class RedisClient:

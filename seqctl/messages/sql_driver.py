@@ -104,7 +104,8 @@ class SqlDriver(Driver):
                 starmap(Stored, self.db.rows(self._queries("scan", queue=queue, after=after, limit=limit)))
             )
 
-        return in_pages(fetch, lambda message: int(message.id))
+        pages = in_pages(fetch, lambda message: int(message.id))
+        return (page if page[-1].queue == queue else page[:-1] for page in pages)
 
     def restore(self, messages: Sequence[Stored]) -> None:
         # Two microseconds apart, as ties have no order on Postgres, and never later than they were due.
@@ -146,7 +147,10 @@ class SqlDeadLetters(DeadLetters):
 
         if scope.numbers is not None:
             return in_batches(scope.numbers, lambda ids: fetch("dead_by_id", ids=ids))
-        return in_pages(lambda after, limit: fetch("dead_page", after=after, limit=limit), lambda d: d.number)
+        pages = in_pages(
+            lambda after, limit: fetch("dead_page", after=after, limit=limit), lambda d: d.number
+        )
+        return (page if scope.queue in (None, page[-1].queue) else page[:-1] for page in pages)
 
     def _requeue(self, scope: Scope, step_us: float, to: str | None) -> Iterator[int]:
         done, longest = 0, MAX_DELAY_MS * 1000

@@ -10,8 +10,9 @@ from seqctl.db.database import Database
 from seqctl.errors import InvalidInputError
 from seqctl.messages.driver import Driver
 from seqctl.messages.rows import row_key
-from seqctl.policy import options
+from seqctl.policy import options, payloads
 from seqctl.policy.outcomes import PlainError
+from seqctl.policy.text import plural
 from seqctl.triage.shelf import Scope
 
 ROWS_PER_PASS = 50_000
@@ -75,15 +76,27 @@ def _next_rows(sweep: Sweep, db: Database, after: Any) -> tuple[str, list[dict[s
     return _candidates(sweep, db, None)
 
 
+def _queue_for(sweep: Sweep, row: dict[str, Any], key: str) -> str:
+    """Also checks that the row can be a payload, and takes the column "queue" out of it."""
+    if type(row[key]) not in (str, int, UUID, Decimal):  # others read differently in a payload
+        raise InvalidInputError("A sweep's key must be text, a UUID or a whole number.")
+    queue: str = sweep.queue or options.check("queue", row.pop("queue"))
+    payloads.encode(row, allow_nul=False)
+    return queue
+
+
 def run_sweep(sweep: Sweep, db: Database, driver: Driver, after: Any) -> tuple[int, int, Any]:
     """One pass, from the key that follows `after`. Returns (sent, skipped, where the next pass starts)."""
     key, rows = _next_rows(sweep, db, after)
     lost: dict[str, dict[str, dict[str, Any]]] = {}
+    faults = []
     for row in rows:
-        if type(row[key]) not in (str, int, UUID, Decimal):  # others read differently in a payload
-            raise InvalidInputError(f"The sweep's key {key!r} must be text, a UUID or a whole number.")
-        queue = sweep.queue or options.check("queue", row.pop("queue"))
-        lost.setdefault(queue, {})[str(row[key])] = row
+        try:
+            queue = _queue_for(sweep, row, key)
+        except InvalidInputError as error:  # it must not keep the other rows waiting
+            faults.append(f"{key} {str(row[key])[:80]}: {error}")
+        else:
+            lost.setdefault(queue, {})[str(row[key])] = row
     for queue, missing in lost.items():
         # Live before dead: a message that dies meanwhile is then seen in one place or the other.
         pages: Any = chain(driver.scan(queue), driver.dead.scan(Scope(queue=queue)))
@@ -95,6 +108,8 @@ def run_sweep(sweep: Sweep, db: Database, driver: Driver, after: Any) -> tuple[i
     sending = [row for row in rows if id(row) in wanted][: sweep.limit]
     for queue in lost:
         driver.send_many(queue, [row for row in sending if wanted[id(row)] == queue])
+    if faults:
+        raise PlainError(f"Sent {len(sending):,}, but left out {plural(len(faults), 'row')}. {faults[0]}")
     last = sending[-1] if len(wanted) > sweep.limit else rows[-1] if len(rows) == ROWS_PER_PASS else None
     position = last and (last[key] if isinstance(last[key], int) else str(last[key]))
     return len(sending), len(rows) - len(wanted), position

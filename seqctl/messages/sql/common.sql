@@ -59,10 +59,11 @@ cast(id as text), queue, {bytes payload}, read_ct, {us visible_at} - {now}, {us 
 -- name: peek
 select $stored from seq.queue_messages where queue = :queue order by visible_at limit :limit;
 
--- name: scan report
--- By id, which a read does not change. The || keeps the planner on the primary key.
-select $stored from seq.queue_messages m where m.id > cast(:after as bigint) and queue || '' = :queue
-order by m.id limit :limit;
+-- name: scan
+-- By id, which a read does not change. Each page is a short walk of the primary key, however rare the queue;
+-- its last row comes back whatever its queue, to say where the next one starts.
+with page as (select * from seq.queue_messages where id > cast(:after as bigint) order by id limit :limit)
+select $stored from page where queue = :queue or id = (select max(id) from page) order by page.id;
 
 -- name: restore
 insert into seq.queue_messages (queue, payload, read_ct, visible_at, created_at)
@@ -76,10 +77,12 @@ id, cast(id as text) as shown, queue, {bytes payload}, reason, {us created_at}, 
 -- name: dead_in_scope
 (cast(:queue as text) is null or queue = cast(:queue as text))
 
--- name: dead_page report
-select $dead_columns from seq.queue_dead where id > cast(:after as bigint) and $dead_in_scope order by id limit :limit;
+-- name: dead_page
+-- Paged like scan.
+with page as (select * from seq.queue_dead where id > cast(:after as bigint) order by id limit :limit)
+select $dead_columns from page where $dead_in_scope or id = (select max(id) from page) order by id;
 
--- name: dead_by_id report
+-- name: dead_by_id
 select $dead_columns from seq.queue_dead where id {in :ids bigint} and $dead_in_scope order by id;
 
 -- name: dead_remove
