@@ -1,0 +1,82 @@
+"""A read touches as little behind a large backlog as behind a small one."""
+
+import psycopg
+import pytest
+
+from seqctl.db.pipeline import _SETTINGS
+from seqctl.messages.driver import Changes, Read
+
+FILL = """
+with recursive n (i) as (select 1 union all select i + 1 from n where i < {count})
+insert into {table} (queue, payload) select '{queue}', '1' from n"""
+
+
+def buffers(conn, driver, name, **params):
+    """Pages that one of the worker's statements touches, planned as on the worker's connections."""
+    query, _ = driver.db.queries("messages")(name)
+    values = [psycopg.sql.quote(v if v is None else str(v)) for v in driver.db.bind(query, params).values()]
+    with conn.transaction(force_rollback=True):
+        conn.execute(";".join(f"set local {setting} = '{value}'" for setting, value in _SETTINGS.items()))
+        conn.execute(f"deallocate all; prepare s as {query.numbered}")
+        [([plan],)] = conn.execute(f"explain (analyze, buffers, format json) execute s({', '.join(values)})")
+    return plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"]
+
+
+@pytest.mark.parametrize("backlog_in", ["q", "other"])
+def test_postgres_buffers(open_driver, postgres_dsn, backlog_in):
+    driver = open_driver("postgres", None)
+
+    def costs():
+        held = {message.id: message.token for message in driver.read("q", count=10)}
+        return [
+            buffers(conn, driver, "read", queue="q", count=10, visibility=10**7, after=0),
+            buffers(conn, driver, "scan", queue="q", after=0, limit=64),
+            buffers(conn, driver, "heads", queues=[["q"]]),
+            buffers(conn, driver, "delete", held=held),
+            buffers(conn, driver, "renew", held=held, visibility=10**8),
+        ]
+
+    with psycopg.connect(postgres_dsn, autocommit=True, prepare_threshold=None) as conn:
+        conn.execute("alter table seq.queue_messages set (autovacuum_enabled = off)")
+        conn.execute(FILL.format(count=1000, table="seq.queue_messages", queue=backlog_in))
+        driver.send_many("q", range(100))
+        conn.execute("analyze seq.queue_messages")
+        small = costs()
+        conn.execute(FILL.format(count=100_000, table="seq.queue_messages", queue=backlog_in))
+        stale = costs()
+        conn.execute("analyze seq.queue_messages")
+        for large in (stale, costs()):
+            assert all(cost <= 1.5 * before + 5 for cost, before in zip(large, small, strict=True)), (
+                small,
+                large,
+            )
+
+
+@pytest.mark.parametrize("backlog_in", ["q", "other"])
+def test_sqlite_steps(open_driver, backlog_in):
+    driver = open_driver("sqlite", None)
+    driver.send_many("q", range(100))
+    conn = driver.db._connection
+
+    def steps_with(count):
+        conn.execute(FILL.format(count=count, table="seq_queue_messages", queue=backlog_in))
+        steps = []
+        conn.set_progress_handler(lambda: steps.append(1), 1)
+        driver.heads(["q"])
+        held = {m.id: m.token for m in driver.exchange(Changes(), [Read("q", 10, 10**7)])[1]}
+        driver.renew(held, 10**8)
+        assert len(driver.exchange(Changes(delete=held), [])[0]) == 10
+        conn.set_progress_handler(None, 1)
+        return len(steps)
+
+    small = steps_with(1000)
+    assert steps_with(100_000) <= 1.1 * small
+
+
+@pytest.mark.parametrize("kind", ["postgres", "pgbouncer"])
+def test_stale_statistics_do_not_make_a_read_take_more_than_it_asked_for(driver, postgres_dsn):
+    driver.send("q", 0)
+    with psycopg.connect(postgres_dsn) as conn:
+        conn.execute("analyze seq.queue_messages")
+    driver.send_many("q", range(9))
+    assert [len(driver.read("q", count=2)) for _ in range(6)] == [2, 2, 2, 2, 2, 0]
