@@ -42,7 +42,9 @@ class Session:
         fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 50, 80, 0, 0))
         terminal = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
         shown = b""
-        with subprocess.Popen(command, shell=True, cwd=self.folder, env=self.environment, **terminal) as child:
+        with subprocess.Popen(
+            command, shell=True, cwd=self.folder, env=self.environment, **terminal
+        ) as child:
             os.close(theirs)
             with suppress(OSError):  # Linux reports the end of a terminal as an error
                 while chunk := os.read(ours, 65536):

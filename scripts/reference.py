@@ -38,7 +38,9 @@ def _flags(options):
     for option in options:
         value = "" if option.is_flag else f" {option.metavar}"
         default = f" Default: `{option.default}`." if option.default not in (None, False) else ""
-        rows.append(f"| `{', '.join((*option.opts, *option.secondary_opts))}{value}` | {option.help}{default} |")
+        rows.append(
+            f"| `{', '.join((*option.opts, *option.secondary_opts))}{value}` | {option.help}{default} |"
+        )
     return ["| Flag | Meaning |", "|---|---|", *rows, ""] if rows else []
 
 

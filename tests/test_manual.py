@@ -19,7 +19,9 @@ def test_examples_run(page, tmp_path):
 
 
 def test_generated_files_are_current():
-    assert not [path.name for path, text in generated_files().items() if path.read_text() != text], "run: make docs"
+    assert not [path.name for path, text in generated_files().items() if path.read_text() != text], (
+        "run: make docs"
+    )
 
 
 def test_links_and_named_tests_exist():
@@ -33,7 +35,9 @@ def test_links_and_named_tests_exist():
 
 def test_the_example_in_each_help_parses():
     for node in walk():
-        for line in node.command.epilog.splitlines()[2:] if not hasattr(node.command, "list_commands") else ():
+        for line in (
+            node.command.epilog.splitlines()[2:] if not hasattr(node.command, "list_commands") else ()
+        ):
             arguments = shlex.split(re.split(" && | > ", line.partition(node.path)[2])[0])
             assert node.path in line
             node.command.make_context(node.path, arguments)

@@ -2,7 +2,7 @@
 
 from seqctl import App, NonRetryableError
 
-app = App()
+app = App(concurrency=100)
 outage = __name__ == "__main__"
 
 

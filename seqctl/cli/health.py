@@ -61,6 +61,10 @@ def health(
         output.show(output.table(headers, rows, right=headers[2:]) if rows else ["Every queue is empty."])
         if runs := [[name, at or "never"] for name, at in document["jobs"].items()]:
             output.show(["", *output.table(["SCHEDULE", "LAST RUN"], runs)])
+        paused = document.get("paused_queues", {}).items()
+        output.show(
+            (f"{queue} is paused: {reason or 'no reason given'}", output.WARN) for queue, reason in paused
+        )
         live = "unknown" if document.get("workers") is None else document["workers"]
         verdict = [(f"Unhealthy: {problem}", output.BAD) for problem in problems] or [
             ("No threshold is crossed.", "")

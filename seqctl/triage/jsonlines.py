@@ -35,6 +35,8 @@ def _explain(line: bytes, error: Exception) -> str:
         line.decode()
     except UnicodeDecodeError:
         return "Not UTF-8 text. Save the file with the encoding UTF-8."
+    if b"\r" in line:
+        return "Its lines end in a bare carriage return. Save the file with LF or CRLF line endings."
     if line in (b"[", b"{") or line.endswith(b","):
         return "This is one JSON document over many lines. Write one value on each line: jq -c '.[]' does."
     return str(error)

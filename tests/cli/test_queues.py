@@ -67,7 +67,7 @@ def test_pause_holds_both_kinds_and_shows_its_reason(seqctl, app):
     seqctl("queues", "pause", "q", "--for", "1h", "--reason", "receiver is down")
     app.run(burst=True)
     assert not ran
-    for command in (["queues", "stats"], ["status"], ["jobs", "why", id], ["jobs", "show", id]):
+    for command in (["queues", "stats"], ["status"], ["health"], ["jobs", "why", id], ["jobs", "show", id]):
         assert "receiver is down" in seqctl(*command).out
     assert [r["paused"] for r in seqctl("queues", "stats", "q", "--json").json] == [True, True]
     assert seqctl("queues", "resume", "q", "--json").json["resumed"]
@@ -133,6 +133,7 @@ def test_files_as_people_save_them(seqctl, lite, saved):
         (b"1\n" * 5000 + b"{oops\n", "line 5001"),
         (CLEAN.encode("utf-16"), "UTF-16"),
         (CLEAN.encode("latin-1"), "UTF-8"),
+        (CLEAN.replace("\n", "\r").encode(), "carriage return"),
         (b'[{"n": 1}, {"n": 2}]', "JSON array"),
         (json.dumps([{"n": 1}], indent=2).encode(), "one JSON document"),
     ],

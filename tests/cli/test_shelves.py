@@ -141,7 +141,9 @@ def test_an_edited_export_updates_in_place_and_imports_into_another_store(seqctl
     seqctl("init", *other)
     assert seqctl(incident.group, "import", "-", *other, "--json", stdin=edited).json["added"] == 9
     assert numbers(seqctl, incident, *other) == [0, 1, 3, 4, 5, 6, 7, 8, 99]
-    assert "line 10" in seqctl(incident.group, "import", "-", *other, stdin=edited + b'\n{"id": 1}', code=2).err
+    assert (
+        "line 10" in seqctl(incident.group, "import", "-", *other, stdin=edited + b'\n{"id": 1}', code=2).err
+    )
 
 
 def test_ctrl_c_stops_between_batches_and_says_how_far_it_got(seqctl, app, monkeypatch):
