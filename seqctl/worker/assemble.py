@@ -89,6 +89,8 @@ class _Assembly:
         allow_open_files(256 + 4 * sum(size for pump in worker.pumps for size in pump.source.slots.values()))
         if self._db:
             Registry(self._db).forget_lost()
+            if consumers:
+                Registry(self._db).remember_queues(handler.queue for handler in consumers)
             if not (choices.external or choices.schedule):
                 schedules.forget_dropped(self._db, owner, list(planned))
             worker.cleanups.append(self._db.close)

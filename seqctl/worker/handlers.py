@@ -10,7 +10,8 @@ from seqctl.errors import InvalidInputError, suggestion
 from seqctl.fleet.schedules import QUEUE, Tick
 from seqctl.fleet.timing import Timing
 from seqctl.jobs.producing import enqueueing
-from seqctl.messages.rows import RowCheck, RowLocks
+from seqctl.messages.locks import RowLocks
+from seqctl.messages.rows import RowCheck
 from seqctl.messages.sweeps import SEQUENCE_SWEEPS, Sweep, run_sweep
 from seqctl.policy import options, payloads
 from seqctl.policy.backoff import Backoff

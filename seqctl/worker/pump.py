@@ -16,6 +16,7 @@ from seqctl.worker.log import Log
 
 _SPLIT_FROM = 64  # with this many slots, claim half at a time: the store and the handlers then work at once
 _MAX_RETRY_S = 1.0
+_FIRST_TRIES = 14  # about ten seconds
 _REFUSED = "was removed or taken over, so this answer changed nothing"
 
 
@@ -259,8 +260,12 @@ class Pump:
         return False
 
     def _failed(self, error: StoreError) -> None:
-        if not self._has_worked and not isinstance(error, UnreachableError) and self._failures >= 3:
-            raise error  # not an outage: waiting would not help
+        if (
+            not self._has_worked
+            and not isinstance(error, UnreachableError)
+            and self._failures >= _FIRST_TRIES
+        ):
+            raise error  # not an outage or a failover: waiting would not help
         if isinstance(error, RejectedValueError):
             self._simplify_errors()
         if self.trouble != str(error) or self._failures % 30 == 0:

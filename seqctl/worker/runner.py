@@ -40,7 +40,7 @@ class Runner:
         self.running: set[Work] = set()
         self.abandoned: dict[Work, Abandoned] = {}
         self.exhausting: dict[Work, float] = {}  # in their on_exhausted hook -> its deadline
-        self.stopping = False
+        self.stopping = self.has_aborted = False
         self._forked = False
         self._loop = loop
         self._events = events
@@ -178,7 +178,7 @@ class Runner:
                 self.running.remove(work)
             except KeyError:
                 return
-            work.aborted = True
+            work.aborted = self.has_aborted = True
             began = bool(work.started_at)  # it may have been waiting behind a handler that blocks the loop
             verdict = work.judge(error) if error and began else RELEASED
             keep = work.exclusive and began

@@ -73,7 +73,11 @@ class Worker:
 
     @property
     def left_code_running(self) -> bool:
-        return bool(self._runner and (self._runner.abandoned or self._runner.running))
+        """Whether an ordinary exit could wait for ever. A cancelled `asyncio.to_thread` leaves its thread."""
+        if not (runner := self._runner):
+            return False
+        joined_at_exit = sum(not thread.daemon for thread in threading.enumerate()) > 1
+        return bool(runner.abandoned or runner.running or (runner.has_aborted and joined_at_exit))
 
     def add(self, source: Source) -> None:
         pump = Pump(source, self._crew)

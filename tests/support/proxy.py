@@ -23,6 +23,13 @@ class Trap:
     sprung: threading.Event = field(default_factory=threading.Event)
 
 
+@dataclass
+class Hold:
+    matching: bytes
+    sprung: threading.Event = field(default_factory=threading.Event)
+    released: threading.Event = field(default_factory=threading.Event)
+
+
 class Proxy:
     """Forwards to a port on loopback. `delay_ms`, added to each round trip, may be changed at any time.
 
@@ -31,7 +38,8 @@ class Proxy:
 
     def __init__(self, target_port, *, delay_ms=0):
         self.target_port, self.delay_ms, self.round_trips = target_port, delay_ms, 0
-        self._links, self._traps = set(), []
+        self.refused, self._refusing = 0, False
+        self._links, self._traps, self._holds, self._watches = set(), [], [], []
         self._lock, self._flowing = threading.Lock(), threading.Event()
         self._flowing.set()
         self._listener = _Listener((HOST, 0), lambda client, *_: self._serve(client))
@@ -59,7 +67,28 @@ class Proxy:
         """Hold all traffic, on new connections too, until `resume()`."""
         self._flowing.clear()
 
+    def refuse(self):
+        """Close every connection, new ones too, until `resume()`. `refused` counts the new ones."""
+        self._refusing = True
+        self.cut()
+
+    def half_open(self):
+        """Every open connection loses all traffic for good, and stays open. New ones work."""
+        for link in list(self._links):
+            link.mute = True
+
+    def watch_for(self, matching):
+        """Returns an Event that is set when a request holds these bytes."""
+        self._watches.append((matching, seen := threading.Event()))
+        return seen
+
+    def hold_reply(self, matching):
+        """Keep back the next reply that holds these bytes, until the returned Hold is `released`."""
+        self._holds.append(hold := Hold(matching))
+        return hold
+
     def resume(self):
+        self._refusing = False
         self._flowing.set()
 
     def drop_request(self, matching=b"", *, cut=True):
@@ -79,6 +108,8 @@ class Proxy:
         self._listener.server_close()
         self.cut()
         self.resume()
+        for hold in self._holds:
+            hold.released.set()
 
     def _set_trap(self, trap):
         with self._lock:
@@ -96,6 +127,9 @@ class Proxy:
         return None
 
     def _serve(self, client):
+        if self._refusing:
+            self.refused += 1
+            return
         with suppress(OSError), socket.create_connection((HOST, self.target_port)) as server:
             link = _Link(self, client, server)
             self._links.add(link)
@@ -117,6 +151,7 @@ class _Link:
         self.proxy, self.client, self.server = proxy, client, server
         self.requests = queue.SimpleQueue()
         self.trap = None
+        self.mute = False
         self.awaiting_reply = False
         for end in client, server:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -142,6 +177,8 @@ class _Link:
         with suppress(OSError):
             pump()
         self.proxy._flowing.wait()
+        if self.trap:  # the client gave up before the reply came, which loses it too
+            self.trap.sprung.set()
         self.cut()
 
     def _send_requests(self):
@@ -150,6 +187,11 @@ class _Link:
             if (wait := due - time.monotonic()) > 0:
                 time.sleep(wait)
             self.proxy._flowing.wait()
+            if self.mute:
+                continue
+            for matching, seen in self.proxy._watches:
+                if matching in data:
+                    seen.set()
             self.trap = self.trap or self.proxy._take_trap(previous, data)
             if self.trap and (self.trap.sprung.is_set() or not self.trap.reaches_server):
                 self._spring()
@@ -160,6 +202,12 @@ class _Link:
     def _relay_replies(self):
         while data := self.server.recv(CHUNK):
             self.proxy._flowing.wait()
+            if self.mute:
+                continue
+            for hold in self.proxy._holds:
+                if hold.matching in data and not hold.sprung.is_set():
+                    hold.sprung.set()
+                    hold.released.wait()
             if self.awaiting_reply:
                 self.awaiting_reply = False
                 with self.proxy._lock:

@@ -112,6 +112,8 @@ class Server:
         return [main, *main.children(recursive=True)]
 
     def close(self):
+        if self._janitor.returncode is not None:
+            return
         self._end(self.discard_signal)
         self._reservation.close()
         self._janitor.kill()

@@ -107,6 +107,11 @@ class Sentinel(RespServer):
         replicas = primary.call("INFO", "replication")["connected_slaves"]
         wait_for(lambda: self._usable_replicas() >= replicas, what="Sentinel to find the replicas")
 
+    def rediscover(self, *, replicas):
+        """Forget servers that have gone, and wait until it knows this many replicas."""
+        self.call("SENTINEL", "RESET", self.service)
+        wait_for(lambda: self._usable_replicas() >= replicas, 60, what="Sentinel to find the replicas")
+
     def primary_port(self):
         """The port of the server that Sentinel now names as primary."""
         return int(self.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)[1])

@@ -1,0 +1,112 @@
+"""One store's run: push work through a seeded series of faults, let it come to rest, and check it."""
+
+import json
+import random
+import time
+from collections import Counter
+from itertools import chain
+from typing import NamedTuple
+
+from seqctl.triage.shelf import Scope
+from tests.chaos import ledger
+from tests.chaos.checker import Fault, Violation, check
+from tests.chaos.producers import Producers
+from tests.chaos.stores import ARENAS
+from tests.support.waiting import wait_for
+
+PRODUCERS = 3
+
+
+class Result(NamedTuple):
+    figures: dict
+    faults: Counter
+    violations: list
+
+
+def run(store, folder, *, seed, items, faults, only=None, sabotage="", rest_s=30, say=lambda text: None):
+    """`only` narrows the kinds of fault. Work that has not moved for `rest_s` at the end counts as stranded."""
+    chance, began = random.Random(f"{seed} {store}"), time.monotonic()
+    kinds = only or ARENAS[store].faults
+    series = list(chain.from_iterable(chance.sample(kinds, len(kinds)) for _ in range(faults)))[:faults]
+    with ARENAS[store](folder, chance, sabotage) as arena:
+        arena.start()
+        apps = [arena.new_app(number) for number in range(PRODUCERS)]
+        with Producers(apps, seed, batch=min(1000, max(20, items // max(1, faults) // 30))) as producers:
+            arena.producers, history = producers, []
+            for number, name in enumerate(series, 1):
+                producers.quota = items * number // faults
+                _await_progress(arena)
+                history.append(_inject(arena, name))
+                _await_quota(producers)
+                say(f"{store} {number}/{faults} {name}: {producers.acknowledged:,} items")
+            producers.quota = items
+            _await_quota(producers)
+            producers.stop()
+            _await_rest(arena, rest_s)
+        exits = [
+            Violation("worker exited", w.output[-500:]) for w in arena.workers if not w.alive or w.stop()
+        ]
+        stored = _stored(arena.app)
+    runs = ledger.read_runs(folder)
+    stalls = [Fault("stall", *stall) for stall in ledger.read_stalls(folder)]
+    violations = [*exits, *check(producers.items, runs, history + stalls, stored, producers.finished_outside)]
+    planned = sum(run.answer == "retry" for run in runs)
+    given_up = [serial for serial, state in stored.items() if state == "given up"]
+    figures = {
+        "acknowledged": producers.acknowledged,
+        "faults": len(history),
+        "stalled calls": len(stalls),
+        "refused calls": len(producers.errors),
+        "handler runs": len(runs),
+        "retries": planned,
+        "repeats": len(runs) - planned - len({run.serial for run in runs}),
+        "waiting": len(stored) - len(given_up),
+        "given up": len(given_up),
+        "given up by faults": sum(producers.items[serial].kind != "doomed" for serial in given_up),
+        "lost": sum(violation.promise == "lost" for violation in violations),
+        "violations": len(violations),
+        "seconds": round(time.monotonic() - began),
+    }
+    return Result(figures, Counter(series), violations)
+
+
+def _inject(arena, name):
+    start = time.monotonic()
+    pid = getattr(arena, name)()
+    return Fault(name, start, time.monotonic(), pid)
+
+
+def _await_progress(arena):
+    """So that the next fault hits a system at work."""
+    acknowledged, size = arena.producers.acknowledged, ledger.size(arena.folder)
+    wait_for(
+        lambda: arena.producers.acknowledged > acknowledged and ledger.size(arena.folder) > size,
+        120,
+        what="work to resume",
+    )
+
+
+def _await_quota(producers):
+    wait_for(lambda: producers.acknowledged >= producers.quota, 600, what="the producers")
+
+
+def _await_rest(arena, rest_s):
+    items, size, moved_at = arena.producers.items, 0, time.monotonic()
+    while time.monotonic() - moved_at < rest_s:
+        time.sleep(0.2)
+        if size < (size := ledger.size(arena.folder)):
+            moved_at = time.monotonic()
+        elif all(state == "given up" or items[n].kind == "far" for n, state in _stored(arena.app).items()):
+            return
+
+
+def _stored(app):
+    """The state of each item that is in the store, by serial."""
+    states, driver = {}, app.driver
+    for message in chain.from_iterable(page for queue in driver.queues() for page in driver.scan(queue)):
+        states[json.loads(message.raw)["n"]] = "queued"
+    for letter in chain.from_iterable(driver.dead.scan(Scope())):
+        states[json.loads(letter.raw)["n"]] = "given up"
+    for job in chain.from_iterable(app.stores.jobs.scan(Scope()) if app.stores.db else ()):
+        states[json.loads(job.raw)["n"]] = "given up" if job.stage == "failed" else job.stage
+    return states
