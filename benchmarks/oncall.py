@@ -1,14 +1,16 @@
 """The commands of an incident, on a store full of dead letters or failed jobs."""
 
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 from benchmarks import measures
 from benchmarks.catalog import BIN, PEERS
 from benchmarks.report import against
 from benchmarks.trial import Trial
+from tests.support.waiting import wait_for
 
 CASES = ["import", "list", "show", "why", "causes", "export", "status-given-up", "requeue", "stats", "status"]
 MOVERS = ["import", "export", "requeue"]
@@ -29,10 +31,16 @@ def given_up(kind, number):
     return record | job | {"last_error": error}
 
 
+def _got_write_lock(sqlite):
+    with suppress(sqlite3.OperationalError):
+        return sqlite.executescript("begin immediate; commit")
+
+
 def longest_hold_ms(trial, finished):
     """The oldest write transaction seen on Postgres; the longest wait for Redis, or for SQLite's lock."""
     longest = 0.0
     with closing(trial.connect_sqlite()) as sqlite:
+        sqlite.execute("pragma busy_timeout = 0")  # its own waiting would oversleep
         while not finished.wait(0.01):
             began = time.monotonic()
             if trial.system.store == "postgres":
@@ -41,7 +49,7 @@ def longest_hold_ms(trial, finished):
             if trial.system.store == "redis":
                 trial.client.ping()
             else:
-                sqlite.executescript("begin immediate; commit")
+                wait_for(lambda: _got_write_lock(sqlite), interval=0.001)
             longest = max(longest, time.monotonic() - began)
     return longest * 1000
 

@@ -107,7 +107,8 @@ def _declare(
     def guarded(**arguments: Any) -> Any:
         try:
             function(**arguments)
-            sys.stdout.flush()
+            if not sys.stdout.closed:  # a handler can close it
+                sys.stdout.flush()
         except BrokenPipeError:  # `| head` has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

@@ -75,7 +75,6 @@ def run(arguments: Sequence[str]) -> int:
     flags.reset(arguments)
     try:
         code = typer.main.get_command(root).main(list(arguments), "seqctl", standalone_mode=False)
-        sys.stdout.flush()
         return code if isinstance(code, int) else 0
     except (KeyboardInterrupt, typer.Abort):
         return 130

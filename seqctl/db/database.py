@@ -18,6 +18,7 @@ Clock = Callable[[], int]  # microseconds since the epoch
 Plan = Generator[Sequence[Statement], list[Rows], T]
 
 to_json = msgspec.json.Encoder().encode
+_PLAIN = frozenset((str, int, type(None)))
 
 
 class Transaction(Protocol):
@@ -90,7 +91,9 @@ class Database(ABC):
         bound = {}
         for name in query.names:
             value = self._now_parameter() if name == "now" else params[name]
-            if isinstance(value, Lines):
+            if type(value) in _PLAIN:
+                pass
+            elif isinstance(value, Lines):
                 joined = b"\x1e".join(value).decode()
                 value = joined if self.dialect == "postgres" else to_json(joined.split("\x1e")).decode()
             elif isinstance(value, list | dict | tuple):

@@ -7,10 +7,12 @@ with no text is skipped.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args
+
+from seqctl.db.batches import by_weight
 
 Dialect = Literal["postgres", "sqlite"]
 
@@ -39,8 +41,8 @@ _KEYS = "id = any(array(select cast(jsonb_object_keys(cast({0} as jsonb)) as big
 _MACROS: dict[str, tuple[Callable[[str], str], Callable[[str], str]]] = {
     # The store's clock, unless a test supplies :now.
     "now": (
-        "(select coalesce(cast(:now as bigint),"
-        " cast(date_part('epoch', statement_timestamp()) * 1000000 as bigint)))".format,
+        "coalesce(cast(:now as bigint),"
+        " cast(date_part('epoch', statement_timestamp()) * 1000000 as bigint))".format,
         ":now".format,
     ),
     # From and to the timestamps of schema seq.
@@ -67,6 +69,7 @@ _MACROS: dict[str, tuple[Callable[[str], str], Callable[[str], str]]] = {
         "(select * from unnest(string_to_array(cast({} as text), chr(30))) with ordinality l (line, n))".format,
         "(select value as line, key + 1 as n from json_each({}))".format,
     ),
+    "line": ("(select cast({} as text) as line, 1 as n)".format, "(select {} as line, 1 as n)".format),
     # The rows named in :held, an object of id -> token, whose token is still this expression.
     "fenced": (
         f"{_KEYS.format(':held')} and {{}} = cast(cast(:held as jsonb) ->> cast(id as text) as bigint)".format,
@@ -100,11 +103,12 @@ class Lines(list[bytes]):
 class Query:
     """One statement, ready for one dialect."""
 
-    __slots__ = ("names", "numbered", "report", "sql", "writes")
+    __slots__ = ("_for_one", "names", "numbered", "report", "sql", "writes")
 
     def __init__(self, text: str, dialect: Dialect, *, report: bool = False) -> None:
         sql = re.sub(r"\s*--.*", "", text).strip().removesuffix(";")
         side = dialect == "sqlite"
+        self._for_one = Query(sql.replace("{lines ", "{line "), dialect) if "{lines " in sql else self
         while _MACRO.search(sql):
             sql = _MACRO.sub(lambda match: _MACROS[match[1]][side](match[2].strip()), sql)
         self.sql = re.sub(r"\b(seq|seqctl)\.(?=[a-z])", r"\1_", sql) if side else sql  # it has no schemas
@@ -112,6 +116,12 @@ class Query:
         self.numbered = PARAMETER.sub(lambda match: f"${self.names.index(match[1]) + 1}", self.sql)
         self.report = report
         self.writes = not self.sql.startswith(("select", "with", "pragma"))  # only SQLite asks
+
+    def with_payloads(self, raws: Sequence[bytes], params: Mapping[str, Any]) -> list["Statement"]:
+        """Statements that feed `raws` to `{lines :payloads}` in batches. A single one needs no splitting."""
+        if len(raws) == 1:
+            return [(self._for_one, {**params, "payloads": raws[0].decode()})]
+        return [(self, {**params, "payloads": Lines(batch)}) for batch in by_weight(raws, len, 10_000)]
 
 
 Statement = tuple[Query, Mapping[str, Any]]

@@ -6,10 +6,10 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from uuid import uuid4
 
 from seqctl.db.database import Database, Pool, Transaction, Wakeups
@@ -18,7 +18,11 @@ from seqctl.db.queries import Rows, Statement
 from seqctl.errors import ConflictError, MissingTablesError, RejectedValueError, StoreError, UnreachableError
 from seqctl.policy.text import printable
 
+T = TypeVar("T")
+
 BUSY_TIMEOUT_S = 30
+_RETRY_S = 0.001
+_LONG_WRITE_S = 0.012
 _MAX_LOG_BYTES = 16 << 20
 
 _instances: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
@@ -49,18 +53,9 @@ class Sqlite(Database):
                 self.path.touch(0o600)
         except OSError as error:
             raise UnreachableError(f"Cannot create {self.label}: {error.strerror}.") from None
-        give_up_at = time.monotonic() + BUSY_TIMEOUT_S
-        while True:
-            try:
-                with self._using() as connection:
-                    connection.execute("pragma journal_mode = wal").fetchall()
-                    return
-            except UnreachableError as error:  # this pragma reports a lock without waiting for it
-                if "locked" not in str(error) or time.monotonic() > give_up_at:
-                    raise
-                time.sleep(0.01)
+        self._patiently(lambda connection: connection.execute("pragma journal_mode = wal").fetchall())
 
-    def connect(self) -> sqlite3.Connection:
+    def connect(self, timeout_s: float | None = None) -> sqlite3.Connection:
         """A new connection that starts no transaction by itself."""
         if self.path and not self.path.exists():
             raise MissingTablesError(f"There is no file at {self.path}. Check the DSN, or run: seqctl init")
@@ -68,23 +63,35 @@ class Sqlite(Database):
             self._uri, BUSY_TIMEOUT_S, uri=True, isolation_level=None, check_same_thread=False
         )
         connection.execute("pragma synchronous = full")
+        connection.execute("pragma temp_store = memory")  # RETURNING and IN make a small table each time
         connection.execute(f"pragma journal_size_limit = {_MAX_LOG_BYTES}")
+        if timeout_s is not None:
+            connection.execute(f"pragma busy_timeout = {timeout_s * 1000:.0f}")
         return connection
 
-    @contextmanager
-    def _using(self) -> Iterator[sqlite3.Connection]:
+    def _patiently(self, step: Callable[..., T], *arguments: Any) -> T:
+        """Run a step on our connection, again and again while the file is locked.
+
+        SQLite's own waiting backs off to 100 ms, and so never gets in between a busy writer's transactions.
+        """
+        began = time.monotonic()
         with self._lock:
-            try:
-                self._connection = self._connection or self.connect()
+            while True:
                 try:
-                    yield self._connection
-                finally:
-                    self._connection.rollback()
-            except sqlite3.Error as error:
-                raise self.translate(error) from None
+                    self._connection = self._connection or self.connect(_RETRY_S)
+                    return step(self._connection, *arguments)
+                except BaseException as error:
+                    if self._connection:
+                        self._connection.rollback()
+                    if not isinstance(error, sqlite3.Error):
+                        raise
+                    waited = time.monotonic() - began
+                    if _code(error) != "BUSY" or waited > BUSY_TIMEOUT_S:
+                        raise self.translate(error) from None
+                time.sleep(min(waited / 100, 0.05))
 
     def translate(self, error: sqlite3.Error) -> StoreError:
-        code = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").partition("_")[0]
+        code = _code(error)
         if str(error).startswith("no such table"):
             return MissingTablesError(f"{self.label}: {error}. Check the DSN, or run: seqctl init")
         if code == "BUSY":
@@ -108,28 +115,38 @@ class Sqlite(Database):
         ]
 
     def _run(self, statements: Sequence[Statement]) -> list[Rows]:
-        with self._using() as connection:
-            if not any(query.writes and query.sql for query, _ in statements):
-                return self._execute(connection, statements)
-            # Take the write lock first: a reader that upgrades fails at once, and the clock is read after it.
-            connection.execute("begin immediate")
-            results = self._execute(connection, statements)
-            connection.commit()
-            self._wrote_at = time.monotonic()
-            return results
+        writes = any(query.writes and query.sql for query, _ in statements)
+        return self._patiently(self._write if writes else self._execute, statements)
+
+    def _write(self, connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Rows]:
+        began = _begin(connection)
+        results = self._execute(connection, statements)
+        self._commit(connection, began)
+        return results
+
+    def _commit(self, connection: sqlite3.Connection, began: float) -> None:
+        connection.commit()
+        self._wrote_at = time.monotonic()
+        if self._wrote_at - began > _LONG_WRITE_S:  # bulk work: let those who waited have a turn
+            time.sleep(2 * _RETRY_S)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self._using() as connection:
+        with self._lock:
+            connection, began = self._patiently(lambda connection: (connection, _begin(connection)))
 
             def run(*statements: Statement, commit: bool = False) -> list[Rows]:
                 results = self._execute(connection, statements)
                 if commit:
-                    connection.commit()
+                    self._commit(connection, began)
                 return results
 
-            connection.execute("begin immediate")
-            yield run
+            try:
+                yield run
+            except sqlite3.Error as error:
+                raise self.translate(error) from None
+            finally:
+                connection.rollback()
 
     def pool(self, size: int) -> Pool:
         return SqlitePool(self.connect, size)
@@ -155,8 +172,9 @@ class Sqlite(Database):
 
     def _look(self) -> bool:
         try:
-            with self._using() as connection:
-                version = connection.execute("pragma data_version").fetchone()[0]
+            version = self._patiently(
+                lambda connection: connection.execute("pragma data_version").fetchone()[0]
+            )
         except StoreError:
             return self._changed  # the next poll reports it
         self._changed |= bool(version != self._seen_version)
@@ -185,6 +203,16 @@ class Sqlite(Database):
     def __del__(self) -> None:
         if self._connection:
             self._connection.close()
+
+
+def _begin(connection: sqlite3.Connection) -> float:
+    """Take the write lock first: a reader that upgrades fails at once, and the clock is read after the wait."""
+    connection.execute("begin immediate")
+    return time.monotonic()
+
+
+def _code(error: sqlite3.Error) -> str:
+    return str(getattr(error, "sqlite_errorname", "")).removeprefix("SQLITE_").partition("_")[0]
 
 
 def _short(path: Path) -> Path:

@@ -5,7 +5,7 @@ from typing import Any
 
 from seqctl.db.batches import by_weight
 from seqctl.db.database import Plan, to_json
-from seqctl.db.queries import Lines, Queries, Query
+from seqctl.db.queries import Queries, Query
 from seqctl.errors import InvalidInputError
 from seqctl.policy import options
 from seqctl.policy.options import OVERRIDES
@@ -64,14 +64,12 @@ def enqueueing(
         raise InvalidInputError(
             "One dedupe_key for many payloads would keep only the first. Enqueue them singly."
         )
-    batches: Any
+    query = _query(queries, keys is not None, deduplicated)
     if keys is None:
-        batches = map(Lines, by_weight(raws, len, 10_000))
+        inserts = query.with_payloads(raws, params)
     else:
         pairs = by_weight(zip(keys, raws, strict=True), lambda pair: len(pair[1]), 10_000)
-        batches = map(_keyed_rows, pairs)
-    query = _query(queries, keys is not None, deduplicated)
-    inserts = [(query, params | {"payloads": batch}) for batch in batches]
+        inserts = [(query, params | {"payloads": _keyed_rows(batch)}) for batch in pairs]
     while True:
         results = yield inserts
         if not deduplicated or not raws or results[0]:

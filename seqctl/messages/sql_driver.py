@@ -5,11 +5,11 @@ from itertools import chain, starmap
 from typing import Any, Self
 
 from seqctl.db import callers, schema
-from seqctl.db.batches import by_weight, in_batches, in_pages
+from seqctl.db.batches import in_batches, in_pages
 from seqctl.db.database import Database, Plan, Wakeups
 from seqctl.db.imports import store_once
 from seqctl.db.pauses import Pause, Pauses
-from seqctl.db.queries import Lines, Statement
+from seqctl.db.queries import Statement
 from seqctl.messages.dead import DeadLetter, DeadLetters
 from seqctl.messages.driver import Changes, Counts, Driver, Read, Stored
 from seqctl.messages.message import Message
@@ -26,10 +26,8 @@ class SqlDriver(Driver):
         self._queries = db.queries("messages")
 
     def _sending(self, queue: str, raws: Sequence[bytes], delay_us: int) -> Plan[list[str]]:
-        results = yield [
-            self._queries("send", queue=queue, payloads=Lines(batch), delay=delay_us)
-            for batch in by_weight(raws, len, 10_000)
-        ]
+        query, params = self._queries("send", queue=queue, delay=delay_us)
+        results = yield query.with_payloads(raws, params)
         return [row[0] for rows in results for row in rows]
 
     def insert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any = None) -> list[str]:
