@@ -12,7 +12,7 @@ from seqctl.declared import Consumer, Declared, Function, JobType, make_schedule
 from seqctl.errors import InvalidInputError
 from seqctl.jobs import producing
 from seqctl.jobs.events import Event, Events
-from seqctl.jobs.job import Job
+from seqctl.jobs.job import Job, Payload
 from seqctl.jobs.network import NetworkMonitor
 from seqctl.messages.driver import Driver
 from seqctl.messages.message import Message
@@ -99,7 +99,7 @@ class App:
 
     # Declaring
 
-    def job(self, type: str, **options: Any) -> Callable[[Callable[[Job[T]], Any]], JobType[T]]:
+    def job(self, type: str, **options: Any) -> Callable[[Callable[[Job[Payload]], Any]], JobType[Payload]]:
         """Register the handler of a job type.
 
         Options: queue, concurrency, rate, timeout_ms, max_attempts, base_delay_ms, max_delay_ms, jitter,
@@ -107,7 +107,7 @@ class App:
         """
         given = check_all(options, JOB, f" of job type {_name('type', type)!r}")
 
-        def register(function: Callable[[Job[T]], Any]) -> JobType[T]:
+        def register(function: Callable[[Job[Payload]], Any]) -> JobType[Payload]:
             _add(self.declared.jobs, "Job type", type, Function(function, given))
             return JobType(self, type, function)
 

@@ -8,13 +8,13 @@ from functools import update_wrapper
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, Generic, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from seqctl.errors import InvalidInputError, SeqctlError, suggestion
 from seqctl.fleet.timing import Timing
-from seqctl.jobs.job import Job
+from seqctl.jobs.job import Job, Payload
 from seqctl.messages.message import Message
 from seqctl.messages.rows import Row
 from seqctl.messages.sweeps import Sweep
@@ -25,8 +25,6 @@ from seqctl.work import Work
 
 if TYPE_CHECKING:
     from seqctl.app import App
-
-T = TypeVar("T")
 
 
 class Function:
@@ -139,28 +137,28 @@ class Declared:
     schedules: dict[str, Schedule] = field(default_factory=dict)
 
 
-class JobType(Generic[T]):
+class JobType(Generic[Payload]):
     """What `@app.job` returns: the handler, and a typed way to enqueue for it."""
 
-    def __init__(self, app: "App", type: str, function: Callable[[Job[T]], Any]) -> None:
+    def __init__(self, app: "App", type: str, function: Callable[[Job[Payload]], Any]) -> None:
         update_wrapper(self, function)
         self._app = app
         self._function = function
         self.type = type
 
-    def __call__(self, job: Job[T]) -> Any:
+    def __call__(self, job: Job[Payload]) -> Any:
         return self._function(job)
 
-    def enqueue(self, payload: T, **options: Any) -> str:
+    def enqueue(self, payload: Payload, **options: Any) -> str:
         return self._app.enqueue(self.type, payload, **options)
 
-    def enqueue_many(self, payloads: Iterable[T], **options: Any) -> list[str]:
+    def enqueue_many(self, payloads: Iterable[Payload], **options: Any) -> list[str]:
         return self._app.enqueue_many(self.type, payloads, **options)
 
-    async def aenqueue(self, payload: T, **options: Any) -> str:
+    async def aenqueue(self, payload: Payload, **options: Any) -> str:
         return await self._app.aenqueue(self.type, payload, **options)
 
-    async def aenqueue_many(self, payloads: Iterable[T], **options: Any) -> list[str]:
+    async def aenqueue_many(self, payloads: Iterable[Payload], **options: Any) -> list[str]:
         return await self._app.aenqueue_many(self.type, payloads, **options)
 
 

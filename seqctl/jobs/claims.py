@@ -44,17 +44,18 @@ class Claims:
         shape = tuple(1 << (len(part) - 1).bit_length() if part else 0 for part in (capped, free))
 
         def slots() -> dict[str, object]:
+            if sum(shape) == 1:
+                return {"picked": queries.text("only_line", i=0)}
             names = ["capped_line"] * shape[0] + ["line"] * shape[1]
-            return {"lines": " union all ".join(queries.text(name, i=i) for i, name in enumerate(names))}
+            lines = " union all ".join(queries.text(name, i=i) for i, name in enumerate(names))
+            return {"picked": queries.text("merged", lines=lines)}
 
         params: dict[str, Any] = {"queue": claim.queue, "count": claim.wanted, **self._fixed}
         for start, size, part in ((0, shape[0], capped), (shape[0], shape[1], free)):
             for i, line in enumerate([*part, *[Line("", 0, 0)] * (size - len(part))], start):
                 params[f"type_{i}"], params[f"network_{i}"] = line.type, line.network
-                params[f"priority_{i}"], params[f"room_{i}"] = (
-                    line.priority,
-                    room.get(line.type, claim.wanted),
-                )
+                params[f"priority_{i}"] = line.priority
+                params[f"room_{i}"] = min(room.get(line.type, claim.wanted), claim.wanted)
                 params[f"run_at_{i}"], params[f"id_{i}"] = line.cursor
         return queries.compose(("claim", shape), "claim", slots), params
 

@@ -11,9 +11,9 @@ from seqctl.work import Work
 if TYPE_CHECKING:
     import typing_extensions
 
-    T = typing_extensions.TypeVar("T", default=Any)
+    Payload = typing_extensions.TypeVar("Payload", default=Any)
 else:
-    T = TypeVar("T")
+    Payload = TypeVar("Payload")
 
 
 class Home(Protocol):
@@ -26,7 +26,7 @@ class Home(Protocol):
     def note_detached(self, job: "Job") -> None: ...
 
 
-class Job(Work, Generic[T]):
+class Job(Work, Generic[Payload]):
     """Annotate a handler's parameter as `Job[SomeDataclass]` to have the payload checked."""
 
     type: str = ""
@@ -37,7 +37,7 @@ class Job(Work, Generic[T]):
     interruptions: int = 0
     overrides: str | None = None
     history: str | None = None
-    payload: T = None  # type: ignore[assignment]
+    payload: Payload = None  # type: ignore[assignment]
     external_id: str | None = None
     unsaved_progress: float | None = None
     home: Home | None = None

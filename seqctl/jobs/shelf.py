@@ -60,7 +60,9 @@ class JobShelf:
     def _scoped(self, name: str, scope: Scope, returning: str = "id", **params: Any) -> Statement:
         if scope.state not in _CONDITIONS:
             raise InvalidInputError(f"A job's state is one of {', '.join(STATES)}, not {scope.state!r}.")
-        states = _CONDITIONS[scope.state].format("state" if name == "page" else "state || ''")
+        if name == "page" and scope.state in ("failed", "detached"):
+            name = "resting_page"
+        states = _CONDITIONS[scope.state].format("state" if name == "resting_page" else "state || ''")
 
         def slots() -> dict[str, object]:
             return {
@@ -69,7 +71,7 @@ class JobShelf:
             }
 
         query = self._queries.compose((name, scope.state, returning), name, slots)
-        return query, {"queue": scope.queue, "type": scope.type, **params}
+        return query, {"queue": scope.queue, "type": scope.type, "state": scope.state, **params}
 
     def scan(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
         def fetch(name: str, **params: Any) -> list[JobRecord]:

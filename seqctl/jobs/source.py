@@ -60,6 +60,8 @@ class JobSource:
         if self._recheck:
             self._excuse_offline(finished, self._recheck)
         outlook.update(self._wakeups.take(), idle=not finished, claiming=bool(wanted))
+        if outlook.inbox:
+            self._admit()
         outlook.online = self.is_online()
         outlook.anticipate(finished)
         claims = outlook.plan(wanted)
@@ -85,6 +87,8 @@ class JobSource:
             limits = TypeLimits(handler.queue, given.get("concurrency"), given.get("rate"), handler.backoff)
             if type not in known or known[type][:4] != limits[:4]:
                 self._store.declare(type, limits)
+            if type not in known or known[type].queue != handler.queue:
+                self._store.adopt_strays({type: handler.queue}, thorough=True)
         self._declared = True
 
     def _excuse_offline(self, finished: Sequence[Job], recheck: Callable[[], None]) -> None:
@@ -97,6 +101,16 @@ class JobSource:
                 if not self.is_online():
                     job.outcome = outcome._replace(kind="offline", delay_ms=0)
 
+    def _admit(self) -> None:
+        """Give new keyed jobs their turn before the next claim is planned, or later jobs would overtake them."""
+        store, inbox = self._store, self._outlook.inbox
+        keys = {(queue, key) for queue, names in inbox.items() for key in names}
+        admit = (
+            store.queries("admit", queue=q, admitted=names, size=INBOX_SIZE) for q, names in inbox.items()
+        )
+        self._outlook.elected(store.db.run(*store.keyed(keys, *admit))[-1], ())
+        inbox.clear()
+
     def _settle(
         self, finished: Sequence[Job], claims: Sequence[Claim]
     ) -> tuple[list[Job], Rows, list[list[Job]]]:
@@ -104,20 +118,14 @@ class JobSource:
 
         Returns the jobs whose outcome was refused, the elected, and the jobs of each claim.
         """
-        store, inbox = self._store, self._outlook.inbox
-        keys = keys_of(finished) | {(queue, key) for queue, names in inbox.items() for key in names}
+        store, keys = self._store, keys_of(finished)
         settling = store.settling(finished)
-        admitting = [
-            store.queries("admit", queue=queue, admitted=names, size=INBOX_SIZE)
-            for queue, names in inbox.items()
-        ]
         before: list[Statement] = [self._claims.allow] if claims else []
-        changes = store.keyed(keys, *settling, *admitting)
+        changes = store.keyed(keys, *settling)
         if not changes and not claims:
             return [], [], []
         results = store.db.run(*before, *changes, *(self._claims.statement(claim, {}) for claim in claims))
         del results[: len(before)]
-        inbox.clear()
         written = results[bool(keys) :][: len(settling)]
         refused: list[Job] = []
         if sum(map(len, written)) < len(finished):

@@ -14,7 +14,6 @@ from seqctl.policy.backoff import Backoff
 from seqctl.policy.options import backoff_of, check_all
 from seqctl.policy.outcomes import COMPLETED, RELEASED, Outcome, PlainError
 from seqctl.policy.rate import Rate, Starts
-from seqctl.policy.units import LAST_TIME_US
 
 Key = tuple[str, str]  # (queue, order key)
 
@@ -154,12 +153,13 @@ class JobStore:
 
     def count_ahead(self, job: JobRecord, types: Sequence[str], most: int) -> int:
         """The due jobs of these types that start before this one, up to `most`."""
+        not_due = (self.db.now() + 1, 0)
         count, lanes = 0, [(job.queue, type, network) for type in types for network in (0, 1)]
         for queue, type, network, priority, *_ in self.db.rows(self.queries("survey", lanes=lanes)):
             if priority >= job.priority and count < most:
                 line = {"queue": queue, "type": type, "network": network, "priority": priority}
-                run_at = job.run_at if priority == job.priority else LAST_TIME_US
-                ahead = self.queries("ahead", **line, run_at=run_at, id=job.number, most=most - count)
+                run_at, id = min((job.run_at, job.number), not_due) if priority == job.priority else not_due
+                ahead = self.queries("ahead", **line, run_at=run_at, id=id, most=most - count)
                 count += self.db.rows(ahead)[0][0]
         return count
 
@@ -173,7 +173,7 @@ class JobStore:
         values = {"concurrency": limits.concurrency, "rate_max": most, "rate_per_ms": per_ms}
         self.db.run(self.queries("declare_type", type=type, queue=limits.queue, backoff=backoff, **values))
 
-    def adopt_strays(self, queue_of: Mapping[str, str], *, thorough: bool) -> int:
+    def adopt_strays(self, queue_of: Mapping[str, str], *, thorough: bool = False) -> int:
         """Move pending jobs to their type's queue. Unless `thorough`, it scans only where a probe finds one."""
         moved, places = 0, self.queries("stray_queues", homes=list(queue_of.items()), thorough=thorough)
         for type, stray in set(self.db.rows(places)):

@@ -10,6 +10,8 @@ from seqctl.policy.options import Options
 from seqctl.policy.pacing import Pacer
 from seqctl.triage.shelf import Scope
 
+_EXPIRE_FOR_S = 0.5
+
 
 class Upkeep:
     def __init__(
@@ -28,7 +30,6 @@ class Upkeep:
         self._on_recovered = on_recovered
         self._pacer = Pacer(at_least_s=0.5)
         self._slow_pacer = Pacer(at_least_s=5)
-        self._has_adopted = False
         self._was_down = False
         self._recover_from = 0.0
 
@@ -44,7 +45,12 @@ class Upkeep:
         began = time.monotonic()
         if began < self._pacer.next_at():
             return False
-        changed = self._store.expire(self._queues)
+        changed = 0
+        # A claim walks over the expired jobs that are left, so do not claim after each batch of them.
+        while expired := self._store.expire(self._queues):
+            changed += expired
+            if time.monotonic() > began + _EXPIRE_FOR_S:
+                break
         if self._was_down:
             # Nobody could renew while the store was away, so give them a whole lease to do it.
             self._was_down, self._recover_from = False, time.monotonic() + self._lease_s
@@ -54,8 +60,7 @@ class Upkeep:
         if not changed:  # otherwise there may be more
             self._pacer.ran(began, time.monotonic())
         if began >= self._slow_pacer.next_at():
-            changed += self._store.adopt_strays(queue_of, thorough=not self._has_adopted)
-            self._has_adopted = True
+            changed += self._store.adopt_strays(queue_of)
             self._drop_old_failures()
             self._slow_pacer.ran(began, time.monotonic())
         return bool(changed)

@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 _VARYING = re.compile(
     r"""
-      (?P<url>\b[a-z][a-z0-9+.-]{1,15}://[^\s'"<>]*[^\s'"<>.,:;)])
+      (?P<url>\b[a-z][a-z0-9+.-]{1,15}://[^\s'"<>]*[^\s'"<>.,:;)] | (?<=url:\ )/\S*)
+    | (?P<path>(?<![\w./])(?:/[\w.@%+=-]+){2,}/?)
+    | (?P<name>\b(?:utf|sha|ipv|base|int|float|latin)-?\d{1,3}\b)
     | (?P<status>(?:\b(?:HTTP(?:/[\d.]+)?|status|code|error|errno|exit|signal|smtp\w*|returned|responded)
-                    (?:\ with)?['"]?[\ :=_(\[]{0,3}|^)(?:[1-5]\d\d|(?<!^)\d{1,2})(?![\w.-]|\ ?m?s\b)
-                 | \b[1-5]\d\d(?=[:,]?\ (?-i:[A-Z][a-z])))
+                    (?:\ with)?[\ :=_(\['"]{0,4}|^)(?:[1-5]\d\d|(?<!^)\d{1,2})(?![\w.-]|\ ?m?s\b)
+                 | \b[45]\d\d(?=,\ message= | ,\ b['"] | [:,]?\ (?-i:Bad|Client|Conflict|Forbidden|Gateway|Gone
+                    |Internal|Method|Not|Payment|Precondition|Request|Server|Service|Too|Un[aps])))
     | (?P<email>[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+)
-    | (?P<time>\b\d{4}-\d\d-\d\d(?:[T\ ]\d\d:\d\d(?::[\d.]+)?(?:Z|[+-]\d\d:?\d\d)?)?)
+    | (?P<time>\b\d{4}-\d\d-\d\d(?:[T\ ]\d\d:\d\d(?::[\d.]+)?(?:Z|[+-]\d\d:?\d\d)?)? | \b\d\d:\d\d:\d\d\b)
     | (?P<address>\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)? | \[[0-9a-f]*:[0-9a-f:]+\](?::\d+)?
+                 | (?<![\w:])(?=[0-9a-f:]*\d)(?=[0-9a-f:]*::|(?:\w+:){7})[0-9a-f:]{3,39}(?![\w:])
                  | \b(?:[\w-]+\.)+[a-z]{2,}:\d{2,5}\b | (?<=host=')[^']+ | \b0x[0-9a-f]{6,}\b)
-    | (?P<duration>\b\d+(?:\.\d+)?\ ?(?:[mnµ]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|h(?:ours?)?)\b)
+    | (?P<duration>\b(?:\d+[hm]){0,2}\d+(?:\.\d+)?\ ?(?:[mnµ]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|h(?:ours?)?)\b)
     | (?P<id>\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b | \b\d+(?:[.,]\d+)*\b
             | \b[a-z]+[_-](?=[a-z]*\d)[a-z0-9]+\b | \b(?=[a-z]*\d)(?:[0-9a-f]{6,}|[a-z0-9]{16,})\b
-            | \b[a-z]\d+\b)
+            | \b[a-z]\d+\b | \b(?=(?:[a-z]*\d){3})[a-z0-9]{8,}\b | \b(?-i:[a-z]{2,8}_(?=[a-z]*[A-Z])[a-zA-Z]{12,})\b)
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -30,7 +34,7 @@ class Cause(NamedTuple):
 
 
 def _mask(match: re.Match[str]) -> str:
-    return match[0] if match.lastgroup == "status" else f"<{match.lastgroup}>"
+    return match[0] if match.lastgroup in ("status", "name") else f"<{match.lastgroup}>"
 
 
 @lru_cache(maxsize=4096)
@@ -41,5 +45,6 @@ def _named(pattern: str) -> Cause:
 @lru_cache(maxsize=4096)
 def cause_of(error: str | None) -> Cause:
     """The cause of an error. Its id depends on the text alone, so it is the same in every store."""
-    line = (error or "").strip().partition("\n")[0][:300]
-    return _named(_VARYING.sub(_mask, line) or "(no reason given)")
+    line = (error or "").strip().partition("\n")[0][:1000]
+    # Cut after masking too, so that where a long message ends does not depend on the length of its ids.
+    return _named(_VARYING.sub(_mask, line)[:300] or "(no reason given)")

@@ -7,7 +7,7 @@ from uuid import UUID
 from seqctl.errors import InvalidInputError, suggestion
 from seqctl.policy.backoff import MAX_DELAY_MS, Backoff
 from seqctl.policy.rate import Rate
-from seqctl.policy.text import UNSTORABLE, printable
+from seqctl.policy.text import UNSTORABLE, printable, redact
 
 Options = dict[str, Any]
 Check = Callable[[Any], Any]  # returns the value to use, or raises ValueError saying what it must be
@@ -121,9 +121,9 @@ def check(name: str, value: Any, where: str = "") -> Any:
 
 def _shown(value: Any) -> str:
     if isinstance(value, str):  # in quotes, or "8" would look like the number that was asked for
-        return f"{len(value):,} characters" if len(value) > 32 else repr(value) if value else "empty"
+        return f"{len(value):,} characters" if len(value) > 32 else repr(redact(value)) if value else "empty"
     try:
-        return printable(str(value)[:40])
+        return printable(redact(str(value))[:40])
     except ValueError:  # too many digits to print
         return "that"
 

@@ -1,4 +1,8 @@
 -- name: lock_keys
+-- name: and_locked
+
+-- name: resting
+$states
 
 -- name: line
 -- Without a LIMIT of its own, which would make SQLite read each line in full before merging.

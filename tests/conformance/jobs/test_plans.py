@@ -1,0 +1,185 @@
+"""What each query reads must not depend on the backlog or on the planner's statistics."""
+
+import json
+from collections import defaultdict
+
+import pytest
+
+from seqctl import NonRetryableError, Rate
+from seqctl.db.postgres import Postgres
+from seqctl.db.queries import Query
+from seqctl.db.sqlite import Sqlite
+from seqctl.jobs.claims import Claim, Claims
+from seqctl.jobs.lines import Line
+from seqctl.testing import Harness
+from seqctl.triage.shelf import Scope
+from tests.conformance.jobs.stepping import LEASE_MS, Stepper, sql
+
+BACKLOG = 8000  # of each kind
+TYPES = {
+    "a": {},
+    "b": {},
+    "capped": {"concurrency": 2},
+    "rated": {"rate": Rate(1, 86_400_000)},
+    "m": {"queue": "mail"},
+}
+WHOLE_TABLE = {"strays", "counts", "past_retention"}  # reports that are meant to scan
+READ_SO_FAR = """
+    select cast(sum(pg_stat_get_xact_blocks_fetched(oid)) as bigint),
+           cast(sum(pg_stat_get_xact_tuples_returned(oid)) as bigint)
+    from (select indexrelid as oid from pg_index where indrelid = cast('seqctl.jobs' as regclass)
+          union all select cast('seqctl.jobs' as regclass)) relations"""
+
+
+class Meter:
+    """The most that each query took: buffers and entries read on Postgres, virtual-machine steps on SQLite."""
+
+    def __init__(self, app, monkeypatch):
+        self.costs = defaultdict(lambda: (0, 0))
+        self._queries = app.stores.job_store().queries
+        send, execute = Postgres._send, Sqlite._execute
+        gauges = {report: Query(READ_SO_FAR, "postgres", report=report) for report in (False, True)}
+
+        def metered_send(db, pipeline, statements, **how):
+            gauge = (gauges[statements[-1][0].report], {})
+            results = send(db, pipeline, [gauge, *(s for one in statements for s in (one, gauge))], **how)
+            for (query, _), [before], [after] in zip(statements, results[::2], results[2::2], strict=False):
+                self._note(query, after[0] - before[0], after[1] - before[1])
+            return results[1::2]
+
+        def metered_execute(db, connection, statements):
+            results = []
+            for statement in statements:
+                ticks = []
+                connection.set_progress_handler(lambda ticks=ticks: ticks.append(1), 50)
+                results += execute(db, connection, [statement])
+                connection.set_progress_handler(None, 0)
+                self._note(statement[0], len(ticks), len(ticks))
+            return results
+
+        monkeypatch.setattr(Postgres, "_send", metered_send)
+        monkeypatch.setattr(Sqlite, "_execute", metered_execute)
+
+    def _note(self, query, *cost):
+        for key, compiled in self._queries._compiled.items():
+            name = key if isinstance(key, str) else key[0]
+            if compiled is query and name not in WHOLE_TABLE:
+                self.costs[name] = tuple(map(max, self.costs[name], cost))
+
+    def take(self):
+        costs = dict(self.costs)
+        self.costs.clear()
+        return costs
+
+
+def add_backlog(app):
+    now = app.stores.db.now()
+    kinds = [  # type, state, priority, run_at, expires_at, order_key, dedupe_key
+        f"'a', 'ready', 0, {now + 10**12}, {now + 10**13}, null, 'd' || n",
+        f"'a', 'ready', 9, {now + 10**12}, null, 'later' || n, null",
+        "'rated', 'ready', 5, 1, null, null, null",
+        "'unhandled', 'ready', 5, 1, null, null, null",
+        "'a', case n when 1 then 'detached' else 'parked' end, 0, 1, null, 'busy', null",
+        "'a', 'failed', 0, 1, null, 'k', 'd'",
+        "'a', 'detached', 0, 1, null, null, null",
+    ]
+    for kind in kinds:
+        sql(
+            app,
+            "insert into seqctl.jobs (type, state, priority, run_at, expires_at, order_key, dedupe_key,"
+            " queue, created_at, payload)"
+            f" with recursive s (n) as (select 1 union all select n + 1 from s where n < {BACKLOG})"
+            f" select {kind}, 'default', 1, 'null' from s",
+        )
+
+
+def do_everything(app, clock, w):
+    """Runs every query of a job's life, and leaves no job behind."""
+    store, shelf = app.stores.job_store(), app.stores.jobs
+    app.enqueue("m", queue="default")
+    expired = app.enqueue("a", dedupe_key="short", ttl_ms=1, delay_ms=1, order_key="short")
+    clock.advance(1)
+    app.remove(app.enqueue("a", dedupe_key="short"))
+    for type in ("a", "b", "capped"):
+        app.enqueue_many(type, range(2))
+    keyed = app.enqueue_many("a", range(2), order_key="k")
+    behind = app.enqueue("a", order_key="busy", delay_ms=10**9)
+    assert app.enqueue("b", dedupe_key="d") == app.enqueue("b", dedupe_key="d")
+    shelf.promote(keyed[1], 0)
+    shelf.edit({int(keyed[1]): b"1"})
+    store.count_ahead(shelf.get(keyed[1]), ["a", "b"], 10), store.first_of_key("default", "busy")
+    jobs = w.claim()
+    assert len(jobs) == 8 and shelf.get(expired) is None
+    jobs[0].progress(0.5)
+    assert w.source.renew(jobs) == [] and w.source.has_work()
+    w.detach(jobs[0]), app.complete(jobs[0].id)
+    for job in jobs[-2:]:
+        w.fail(job, NonRetryableError())
+    for state in ("failed", "detached", None):
+        store.db.rows(shelf._scoped("page", Scope(state=state), after=0, limit=1))
+    store.db.rows(shelf._scoped("page", Scope(state="failed"), after=int(keyed[0]) - 1, limit=1))
+    assert sum(shelf.revive(Scope([int(job.id) for job in jobs[-2:]]))) == 2
+    clock.advance(LEASE_MS)
+    jobs = w.claim()
+    assert len(jobs) == 7
+    while jobs:
+        jobs = w.step(5, jobs).claimed
+    w.complete(*w.claim(queue="mail"))
+    assert app.remove(behind)
+    store.db.run(store.queries("has_work", queues=["default"], types=["a"]))
+
+
+@pytest.mark.parametrize("statistics", ["fresh", "of an empty table", "of one row"])
+def test_no_query_reads_more_behind_a_backlog(app, db_dsn, monkeypatch, statistics):
+    with Harness(app, db_dsn=db_dsn) as harness:
+        if db_dsn.startswith("postgres"):
+            sql(app, "alter table seqctl.jobs set (autovacuum_enabled = off)")
+        if statistics == "of one row":
+            app.enqueue("unhandled")
+        sql(app, "analyze seqctl.jobs")
+        w, meter = Stepper(app, TYPES), Meter(app, monkeypatch)
+        app.enqueue("rated")
+        w.complete(*w.claim())  # uses up the rate
+        do_everything(app, harness.clock, w)  # also prepares every plan
+        alone = meter.take()
+        add_backlog(app)
+        if statistics == "fresh":
+            sql(app, "analyze seqctl.jobs")
+        do_everything(app, harness.clock, w)
+        behind = meter.take()
+        w.close()
+    assert behind.keys() >= {"survey", "claim", "settle", "complete", "elect", "admit", "take_over", "adopt"}
+    grown = {
+        name: (alone[name], cost)
+        for name, cost in behind.items()
+        if cost[0] > 4 * alone[name][0] + 20 or cost[1] > 2 * alone[name][1] + 30  # the indexes are deeper
+    }
+    assert grown == {}
+
+
+def nodes(plan):
+    yield plan
+    for child in plan.get("Plans", ()):
+        yield from nodes(child)
+
+
+@pytest.mark.parametrize("room", [{}, {"t0": 3}], ids=["free", "one limited"])
+def test_a_claim_of_many_types_reads_and_locks_about_what_it_takes(app, harness, monkeypatch, room):
+    types = [f"t{n}" for n in range(5)]
+    for type in types:
+        app.enqueue_many(type, range(1000))
+    store = app.stores.job_store()
+    claim = Claim("default", 10, [Line(type, 1, 0) for type in types])
+    query, params = Claims(store, "worker", LEASE_MS).statement(claim, room)
+    if store.db.dialect == "postgres":
+        explain = Query(f"explain (analyze, format json) {query.sql}", "postgres")
+        [(plan,)] = store.db.rows((explain, params))
+        steps = list(nodes((json.loads(plan) if isinstance(plan, str) else plan)[0]["Plan"]))
+        kinds = {step["Node Type"] for step in steps}
+        assert "Merge Append" in kinds and not kinds & {"Sort", "Incremental Sort"}
+        locked = sum(s["Actual Rows"] * s["Actual Loops"] for s in steps if s["Node Type"] == "LockRows")
+        assert 10 <= locked <= 10 + len(types)
+    else:
+        meter = Meter(app, monkeypatch)
+        assert len(store.db.rows((query, params))) == 10
+        assert 0 < meter.take()["claim"][0] * 50 < 5000  # fewer steps than there are jobs

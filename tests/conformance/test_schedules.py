@@ -1,0 +1,167 @@
+"""Schedules: one worker for each tick, whatever happens to ticks and workers."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from seqctl import App
+from seqctl.fleet.registry import Registry
+from seqctl.fleet.schedules import QUEUE, ScheduleSource, list_schedules
+from seqctl.fleet.timing import Timing
+from seqctl.policy.backoff import Backoff
+from seqctl.policy.outcomes import RELEASED
+from seqctl.policy.units import format_time, parse_time
+from seqctl.testing import Harness
+from seqctl.work import Handler
+
+LEASE_MS = 30_000
+
+
+@pytest.fixture
+def app():
+    return App()
+
+
+@pytest.fixture
+def harness(app, db_dsn):
+    with Harness(app, db_dsn=db_dsn) as harness:
+        yield harness
+
+
+def listed(app):
+    return {record.name: record.as_json() for record in list_schedules(app.stores.db)}
+
+
+def source(db, every_ms=1000):
+    given = {"timing": Timing(every_ms), "action": "call"}
+    return ScheduleSource(
+        db, [Handler("schedules", "s", QUEUE, print, False, Backoff(), 1, LEASE_MS, given)], ""
+    )
+
+
+def claim(source):
+    source.refresh()
+    return list(source.exchange([], {QUEUE: 1}).claimed)
+
+
+def test_an_interval_runs_at_once_keeps_its_beat_and_collapses_missed_ticks(app, harness):
+    began, runs = harness.clock(), []
+    app.schedule("s", every_ms=1000)(lambda: runs.append((harness.clock() - began) // 1000))
+    for ms in (0, 999, 1, 10_500, 499, 1):
+        harness.advance(ms)
+    assert runs == [0, 1000, 11_500, 12_000]
+    shown = listed(app)["s"]
+    assert (shown["last_outcome"], shown["last_run_at"]) == ("ok", format_time(harness.clock()))
+    assert shown["next_run_at"] == format_time(harness.clock() + 1_000_000)
+
+
+def test_cron_waits_for_its_time_in_its_zone(app, harness):
+    runs = []
+
+    @app.schedule("s", cron="0 9 * * *", tz="America/New_York")
+    async def morning():
+        runs.append(format_time(harness.clock()))
+
+    for at in ("03-13T12:00", "03-13T13:59", "03-13T14:00", "03-14T12:59", "03-14T13:00", "03-20T20:00"):
+        harness.advance((parse_time(f"2027-{at}") - harness.clock()) / 1000)
+    assert [at[5:16] for at in runs] == ["03-13T14:00", "03-14T13:00", "03-20T20:00"]
+    assert listed(app)["s"]["next_run_at"] == "2027-03-21T13:00:00.000Z"
+
+
+def test_of_many_workers_one_runs_each_tick(app, harness):
+    databases = [app.stores.db.separate() for _ in range(6)]
+    sources, together = [source(db) for db in databases], threading.Barrier(6)
+
+    def work(source):
+        together.wait(60)
+        ticks = claim(source)
+        assert not source.exchange(ticks, {}).refused
+        return len(ticks)
+
+    with ThreadPoolExecutor(6) as pool:
+        for _ in range(10):
+            assert sum(pool.map(work, sources)) == 1
+            harness.clock.advance(1000)
+    for db in databases:
+        db.close()
+
+
+def test_a_long_tick_is_not_overlapped_and_a_lost_one_runs_again(app, harness):
+    slow, other = source(app.stores.db), source(app.stores.db)
+    [tick] = claim(slow)
+    harness.clock.advance(LEASE_MS - 1)
+    assert slow.renew([tick]) == [] and listed(app)["s"]["running"]
+    harness.clock.advance(LEASE_MS - 1)
+    assert claim(other) == []
+    harness.clock.advance(1)
+    [again] = claim(other)
+    assert again.due_at == tick.due_at
+    assert slow.renew([tick]) == [tick] and slow.exchange([tick], {}).refused == [tick]
+    again.outcome = RELEASED  # at a shutdown
+    other.exchange([again], {})
+    assert listed(app)["s"]["last_run_at"] is None and len(claim(slow)) == 1
+
+
+def test_a_failure_is_recorded_and_stops_nothing(app, harness):
+    runs = []
+    app.schedule("broken", every_ms=1000)(lambda: runs.append("broken") or 1 / (len(runs) > 2))
+    app.schedule("fine", every_ms=1000)(lambda: runs.append("fine"))
+    harness.run()
+    broken, fine = listed(app).values()
+    assert (broken["last_outcome"], fine["last_outcome"]) == ("failed", "ok")
+    assert broken["last_detail"] == "ZeroDivisionError: division by zero"
+    harness.advance(1000)
+    assert sorted(runs) == ["broken", "broken", "fine", "fine"]
+    assert (listed(app)["broken"]["last_outcome"], listed(app)["broken"]["last_detail"]) == ("ok", None)
+
+
+def test_the_settings_file_declares_calls_and_jobs(db_dsn, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("scheduled_chores.py").write_text("def touch():\n    open('touched', 'w').close()\n")
+    Path("seqctl.toml").write_text(
+        '[schedules.chore]\nevery_ms = 500\ncall = "scheduled_chores:touch"\n'
+        '[schedules.report]\nevery_ms = 500\njob = "report"\npayload = {kind = "daily"}\n'
+    )
+    app, seen = App(), []
+    app.job("report", queue="reports")(lambda job: seen.append((job.queue, job.payload)))
+    with Harness(app, db_dsn=db_dsn) as harness:
+        harness.run()
+        assert Path("touched").exists() and seen == [("reports", {"kind": "daily"})]
+        assert listed(app)["report"]["last_detail"].startswith("enqueued job ")
+
+
+def test_a_run_by_hand_neither_moves_nor_replaces_the_next_tick(app, harness):
+    app.schedule_job("s", "report", every_ms=1000)
+    harness.run()
+    planned = listed(app)["s"]["next_run_at"]
+    for count in (2, 3):
+        harness.clock.advance(100)
+        app.run(burst=True, schedule="s")
+        assert len(harness.jobs()) == count and listed(app)["s"]["next_run_at"] == planned
+    harness.advance(800)
+    assert len(harness.jobs()) == 4
+
+
+def test_a_restart_keeps_the_next_run_and_a_new_timing_moves_it(app, harness):
+    first = source(app.stores.db)
+    first.exchange(claim(first), {})
+    assert claim(source(app.stores.db)) == []
+    assert len(claim(source(app.stores.db, every_ms=5000))) == 1
+
+
+def test_a_schedule_that_is_no_longer_declared_is_forgotten(app, harness):
+    for name in ("kept", "dropped"):
+        app.schedule(name, every_ms=1000)(lambda: None)
+    harness.run()
+    del app.declared.schedules["dropped"]
+    harness.run()
+    assert list(listed(app)) == ["kept"]
+
+
+def test_the_registry_remembers_each_queue_once(app, harness):
+    registry = Registry(app.stores.db)
+    for names in (["b", "a"], [], ["a", "7"]):
+        registry.remember_queues(names)
+    assert registry.queues() == ["7", "a", "b"]

@@ -1,0 +1,282 @@
+"""Two Postgres connections in a fixed order: one stops before its commit while the other acts."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+
+from seqctl import App, NonRetryableError, Rate
+from seqctl.db.postgres import Postgres
+from seqctl.jobs.claims import Claim, Claims
+from seqctl.jobs.lines import Line
+from seqctl.testing import Harness
+from tests.conformance.jobs.stepping import LEASE_MS, Stepper, ids, sql
+from tests.support.waiting import wait_for
+
+
+class Race:
+    def __init__(self, app, harness, dsn, pool, monkeypatch):
+        self.app, self.clock, self.dsn, self.pool = app, harness.clock, dsn, pool
+        self.store = app.stores.job_store()
+        self.steppers = []
+        self._gate = threading.local()
+        send = Postgres._send
+
+        def gated(db, pipeline, statements, *, begin=True, commit=True):
+            text, reached, go_on = getattr(self._gate, "at", (None, None, None))
+            if not (text and any(text in query.sql for query, _ in statements)):
+                return send(db, pipeline, statements, begin=begin, commit=commit)
+            del self._gate.at
+            results = send(db, pipeline, statements, begin=begin, commit=False)
+            reached.set()
+            go_on.wait(60)
+            send(db, pipeline, [db.queries("db")("now")], begin=False, commit=commit)
+            return results
+
+        monkeypatch.setattr(Postgres, "_send", gated)
+
+    def worker(self, *more, **options):
+        self.steppers.append(Stepper(self.app, {"t": options} | {type: {} for type in more}))
+        self.steppers[-1].step(0)
+        return self.steppers[-1]
+
+    @contextmanager
+    def uncommitted(self, action, text):
+        """Run `action` up to the commit of the transaction whose SQL holds `text`. Yields its future."""
+        reached, go_on = threading.Event(), threading.Event()
+
+        def run():
+            self._gate.at = text, reached, go_on
+            return action()
+
+        future = self.pool.submit(run)
+        try:
+            wait_for(lambda: reached.is_set() or future.done())
+            assert reached.is_set(), future.result()
+            yield future
+        finally:
+            go_on.set()
+        future.result(60)
+
+    def blocked(self, action):
+        """Start `action`, and return its future once it waits for a lock."""
+        future = self.pool.submit(action)
+        waiting = (
+            "select 1 from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
+        )
+        wait_for(lambda: sql(self.app, waiting) or future.done())
+        assert not future.done(), future.result()
+        return future
+
+    def states(self):
+        return [state for (state,) in sql(self.app, "select state from seqctl.jobs order by id")]
+
+
+CLAIM, ELECT, SETTLE = "set state = 'active'", "set state = 'ready'", "delete from seqctl.jobs where id"
+
+
+@pytest.fixture
+def race(postgres_dsn, monkeypatch):
+    app = App()
+    with Harness(app, db_dsn=postgres_dsn) as harness, ThreadPoolExecutor(4) as pool:
+        race = Race(app, harness, postgres_dsn, pool, monkeypatch)
+        yield race
+        for stepper in race.steppers:
+            stepper.close()
+
+
+@pytest.mark.parametrize("types", ["t", "tu"])
+def test_two_claims_share_no_job_and_skip_no_more_than_is_taken(race, types):
+    one, two = race.worker("u"), race.worker("u")
+    stored = [race.app.enqueue(type) for type in types for _ in range(4)]
+    with race.uncommitted(lambda: one.claim(2), CLAIM) as first:
+        second = two.claim()
+    assert ids(first.result()) == stored[:2]
+    assert len(second) >= len(stored) - 2 - (len(types) - 1)  # a merge looks one job ahead in each other line
+    assert sorted(ids(first.result() + second + two.claim()), key=int) == stored
+
+
+@pytest.mark.parametrize("types", ["t", "tu"])
+@pytest.mark.parametrize("then_fails", [False, True])
+def test_a_claim_with_an_old_snapshot_does_not_take_a_job_that_changed_hands(race, types, then_fails):
+    w, id = race.worker("u"), race.app.enqueue("t")
+    claim = Claim("default", 5, [Line(type, 1, 0) for type in types])
+    query, params = Claims(race.store, "late", LEASE_MS).statement(claim, {})
+    # The clock is read after the snapshot is taken and before any row is locked, so the statement can wait there.
+    waits = "(select cast(:now as bigint) from pg_advisory_xact_lock(7))"
+    late = type(query)(query.sql.replace("cast(:now as bigint)", waits), "postgres")
+    with psycopg.connect(race.dsn) as gate:
+        gate.execute("select pg_advisory_xact_lock(7)")
+        taken = race.blocked(lambda: race.store.db.rows((late, params)))
+        [job] = w.claim()
+        if then_fails:
+            w.fail(job)
+    assert job.id == id and taken.result() == []
+
+
+def test_two_workers_admitting_one_key_elect_one_holder(race):
+    one, two = race.worker(), race.worker()
+    first, _ = race.app.enqueue("t", order_key="k"), race.app.enqueue("t", order_key="k")
+    with race.uncommitted(lambda: one.claim(), ELECT) as a:
+        b = race.blocked(two.claim)
+    assert ids(a.result() + b.result()) == [first]
+    assert race.states() == ["active", "parked"]
+
+
+def test_a_job_admitted_while_its_holder_settles_is_not_stranded(race):
+    one, two = race.worker(), race.worker()
+    race.app.enqueue("t", order_key="k")
+    [holder] = one.claim()
+    with race.uncommitted(lambda: one.complete(holder), SETTLE):
+        next_id = race.app.enqueue("t", order_key="k")
+        claimed = race.blocked(two.claim)
+    assert ids(claimed.result()) == [next_id]
+
+
+def test_a_holder_that_settles_while_a_job_is_admitted_elects_it(race):
+    one, two = race.worker(), race.worker()
+    race.app.enqueue("t", order_key="k")
+    [holder] = one.claim()
+    race.app.enqueue("t", order_key="k")
+    with race.uncommitted(two.claim, ELECT):
+        settled = race.blocked(lambda: one.complete(holder))
+    assert settled.result() and race.states() == ["ready"]
+
+
+def failed_then_waiting(race, w):
+    first, second = race.app.enqueue_many("t", range(2), order_key="k")
+    w.fail(*w.claim(), NonRetryableError())
+    return first, second
+
+
+def test_a_claim_that_beats_a_demotion_keeps_its_job(race):
+    w = race.worker()
+    first, second = failed_then_waiting(race, w)
+    with race.uncommitted(w.claim, CLAIM) as claimed:
+        retried = race.blocked(lambda: race.app.retry(first))
+    assert retried.result() and ids(claimed.result()) == [second]
+    assert race.states() == ["parked", "active"]
+    assert ids(w.step(5, claimed.result()).claimed + w.claim()) == [first]
+
+
+def test_a_demotion_that_beats_a_claim_puts_the_older_job_first(race):
+    w = race.worker()
+    first, _ = failed_then_waiting(race, w)
+    with race.uncommitted(lambda: race.app.retry(first), ELECT):
+        assert w.step(5).claimed == []
+    assert ids(w.claim()) == [first] and race.states() == ["active", "parked"]
+
+
+def test_a_late_commit_of_a_lower_id_takes_the_turn_of_a_waiting_job(race):
+    w = race.worker()
+    with psycopg.connect(race.dsn) as conn:
+        late = race.app.enqueue("t", order_key="k", conn=conn)
+        race.app.enqueue("t", order_key="k", delay_ms=1000)
+        assert w.claim() == [] and race.states() == ["ready"]
+    assert ids(w.claim()) == [late] and race.states() == ["active", "parked"]
+
+
+def test_a_late_commit_behind_the_cursor_is_found_in_mid_drain(race):
+    w = race.worker()
+    with psycopg.connect(race.dsn) as conn:
+        late = race.app.enqueue("t", conn=conn)
+        race.app.enqueue("t")
+        w.claim(1)
+
+    def keep_draining():
+        race.app.enqueue_many("t", range(2))
+        return late in ids(w.step(1).claimed)
+
+    wait_for(keep_draining)
+
+
+def test_a_renewal_that_beats_recovery_keeps_the_job(race):
+    w = race.worker()
+    race.app.enqueue("t")
+    [job] = w.claim()
+    race.clock.advance(LEASE_MS)
+    with race.uncommitted(lambda: w.source.renew([job]), "set lease_until"):
+        recovered = race.blocked(lambda: race.store.recover(["default"]))
+    assert recovered.result() == [] and w.complete(job)
+
+
+def test_recovery_that_beats_its_worker_and_a_second_recovery_counts_once(race):
+    w = race.worker()
+    race.app.enqueue("t")
+    [job] = w.claim()
+    race.clock.advance(LEASE_MS)
+    with race.uncommitted(lambda: race.store.recover(["default"]), "claims = -claims"):
+        job.progress(0.5)
+        w.source.renew([job])  # waits for nobody
+        again = race.blocked(lambda: race.store.recover(["default"]))
+        completed = race.pool.submit(w.complete, job)
+    assert again.result() == [] and not completed.result()
+    assert w.source.renew([job]) == [job]
+    assert [(job.attempt, job.interruptions) for job in w.claim()] == [(1, 1)]
+
+
+@pytest.mark.parametrize("limit", [{"concurrency": 2}, {"rate": Rate(2, 1000)}])
+def test_a_limit_holds_against_a_claim_in_flight_and_other_types_go_on(race, limit):
+    one, two = race.worker(**limit), race.worker("free", **limit)
+    race.app.enqueue_many("t", range(5))
+    free = race.app.enqueue("free", priority=-1)
+    with race.uncommitted(lambda: one.claim(1), CLAIM):
+        assert ids(two.claim()) == [free]
+    assert len(two.claim()) == 1 and one.claim() == []
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_duplicate_of_an_uncommitted_job_waits_for_the_verdict(race, commits):
+    with psycopg.connect(race.dsn) as conn:
+        first = race.app.enqueue("t", dedupe_key="d", conn=conn)
+        second = race.blocked(lambda: race.app.enqueue("t", dedupe_key="d"))
+        conn.commit() if commits else conn.rollback()
+    assert (second.result() == first) == commits and race.states() == ["ready"]
+
+
+def test_a_duplicate_of_a_job_that_is_finishing_is_a_new_job(race):
+    w, first = race.worker(), race.app.enqueue("t", dedupe_key="d")
+    [job] = w.claim()
+    with race.uncommitted(lambda: w.complete(job), SETTLE):
+        second = race.blocked(lambda: race.app.enqueue("t", dedupe_key="d"))
+    assert second.result() != first and race.states() == ["ready"]
+
+
+def test_a_retry_against_an_uncommitted_duplicate_runs_both(race):
+    w, failed = race.worker(), race.app.enqueue("t", dedupe_key="d")
+    w.fail(*w.claim(), NonRetryableError())
+    with psycopg.connect(race.dsn) as conn:
+        newer = race.app.enqueue("t", dedupe_key="d", conn=conn)
+        retried = race.blocked(lambda: race.app.retry(failed))
+    assert retried.result() and ids(w.claim()) == [failed, newer]
+
+
+def test_a_transaction_that_replaces_an_expired_duplicate_blocks_no_worker(race):
+    w = race.worker()
+    race.app.enqueue("t", dedupe_key="d", ttl_ms=1)
+    other = race.app.enqueue("t")
+    race.clock.advance(1)
+    with psycopg.connect(race.dsn) as conn:
+        fresh = race.app.enqueue("t", dedupe_key="d", conn=conn)
+        assert ids(w.claim()) == [other]
+    assert ids(w.claim()) == [fresh] and race.states() == ["active"] * 2
+
+
+@pytest.mark.parametrize("limit", [{}, {"concurrency": 5}])
+def test_pause_returns_only_after_a_claim_in_flight_and_stops_the_next(race, limit):
+    w = race.worker(**limit)
+    race.app.enqueue_many("t", range(2))
+    with race.uncommitted(lambda: w.claim(1), CLAIM):
+        paused = race.blocked(lambda: race.app.stores.pause("default", None, None))
+    paused.result()
+    assert w.step(1).claimed == [] and race.states() == ["active", "ready"]
+
+
+def test_a_claim_that_waited_for_a_pause_sees_it(race):
+    w = race.worker()
+    race.app.enqueue("t")
+    with race.uncommitted(lambda: race.app.stores.pause("default", None, None), "insert into seqctl.pauses"):
+        claimed = race.blocked(w.claim)
+    assert claimed.result() == []
