@@ -36,6 +36,9 @@ COMPLETED = Outcome("completed")
 STALE = Outcome("stale")
 RELEASED = Outcome("released")
 
+_MAX_FRAMES = 40
+_stacks: dict[object, str] = {}
+
 
 class PlainError(Exception):
     """A failure whose message says it all, so no class name or traceback is stored."""
@@ -56,6 +59,21 @@ def describe(error: BaseException) -> str:
     return storable(message)
 
 
+def _stack(frames: TracebackType | None) -> str:
+    """In an outage thousands fail at the same place, and formatting it takes longer than all else."""
+    places, frame = [], frames
+    while frame:
+        places.append((frame.tb_frame.f_code.co_filename, frame.tb_lineno, frame.tb_lasti))
+        frame = frame.tb_next
+    key = tuple(places[-_MAX_FRAMES:])
+    if (text := _stacks.get(key)) is None:
+        if len(_stacks) > 256:
+            _stacks.clear()
+        lines = traceback.format_tb(frames, limit=-_MAX_FRAMES)
+        text = _stacks[key] = "".join(["Traceback (most recent call last):\n", *lines]) if lines else ""
+    return text
+
+
 def _traceback(error: BaseException) -> str | None:
     if error.__traceback__ is None or isinstance(error, PlainError):
         return None
@@ -63,7 +81,10 @@ def _traceback(error: BaseException) -> str | None:
     while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith("seqctl."):
         frames = frames.tb_next  # begin at the user's own code
     try:
-        lines = traceback.format_exception(type(error), error, frames, limit=-40)
+        if error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
+            lines = traceback.format_exception(type(error), error, frames, limit=-_MAX_FRAMES)
+        else:
+            lines = [_stack(frames), *traceback.format_exception_only(type(error), error)]
     except BaseException:  # an exception's own attributes can raise anything
         return None
     return storable("".join(lines), MAX_TRACEBACK_CHARS)

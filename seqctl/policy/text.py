@@ -16,6 +16,8 @@ _CREDENTIALS = re.compile(
     r"|(\bBearer |\bAuthorization['\"]?: ?['\"]?Basic )[\w.~+/=-]{8,}",
     re.IGNORECASE,
 )
+# Every match holds one of these, and looking for them is many times cheaper.
+_CREDENTIAL_SIGNS = ("@", "passw", "secret", "token", "key", "bearer ", "basic ")
 _SHORTEST_SECRET = 4  # masking shorter ones would shred ordinary words, and so give them away
 _secrets: tuple[str, ...] = ()
 
@@ -32,6 +34,8 @@ def redact(text: str) -> str:
     """Mask this process's secrets, and whatever is shaped like a credential."""
     for secret in _secrets:
         text = text.replace(secret, "***")
+    if not any(map(text.lower().__contains__, _CREDENTIAL_SIGNS)):
+        return text
     return _CREDENTIALS.sub(lambda match: f"{match[1] or match[2] or match[3]}***", text)
 
 

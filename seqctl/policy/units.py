@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from seqctl.errors import InvalidInputError
 from seqctl.policy.backoff import MAX_DELAY_MS
@@ -52,7 +53,7 @@ def parse_time(text: str) -> int:
         raise InvalidInputError(
             f"{text[:40]!r} is not a time. Write it year first, like 2027-01-03T04:00:00Z."
         ) from None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // timedelta.resolution
 
 
 def parse_moment(text: str, now: int) -> int:
@@ -69,7 +70,13 @@ def to_datetime(at: int) -> datetime:
 
 def format_time(at: int) -> str:
     """ISO 8601 in UTC, to the millisecond."""
-    return to_datetime(at).isoformat(timespec="milliseconds")[:-6] + "Z"
+    seconds, micros = divmod(max(0, min(at, LAST_TIME_US)), 1_000_000)
+    return f"{_format_second(seconds)}.{micros // 1000:03d}Z"
+
+
+@lru_cache(maxsize=1024)  # an export has several times for each record, and neighbours share their seconds
+def _format_second(seconds: int) -> str:
+    return to_datetime(seconds * 1_000_000).isoformat()[:-6]
 
 
 def format_duration(ms: float) -> str:

@@ -51,9 +51,11 @@ where true
 $skip_duplicate
 returning id;
 
+-- name: tallies
+count(*), count(*) filter (where run_at <= {now}), {now} - min(run_at)
+
 -- name: counts report
-select queue, type, state, count(*), count(*) filter (where run_at <= {now}), {now} - min(run_at),
-       count(*) filter (where lease_until <= {now})
+select queue, type, state, $tallies, count(*) filter (where lease_until <= {now})
 from seqctl.jobs group by queue, type, state;
 
 -- name: key_holder
