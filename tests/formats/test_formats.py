@@ -1,0 +1,57 @@
+"""A store written by any released version opens whole, and its work runs."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from seqctl import App
+from seqctl.db.schema import VERSION
+from seqctl.testing import Harness
+from seqctl.triage.shelf import Scope
+from tests.formats.contents import FROZEN_AT, contents
+
+
+def load(request, folder, name):
+    dsn = request.getfixturevalue(f"{name}_dsn")
+    if name == "redis":
+        for line in (folder / "redis.jsonl").read_text().splitlines():
+            request.getfixturevalue("redis_server").call(*json.loads(line))
+        return {"backend": "redis", "redis_dsn": dsn}
+    script = (folder / f"{name}.sql").read_text()
+    if name == "postgres":
+        with psycopg.connect(dsn) as connection:
+            connection.execute(script)
+    else:
+        with closing(sqlite3.connect(dsn.removeprefix("sqlite:///"))) as connection:
+            connection.executescript(script)
+    return {"db_dsn": dsn}
+
+
+@pytest.mark.parametrize("name", ["postgres", "redis", "sqlite"])
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_released_store_opens_whole(request, version, name):
+    folder = Path(__file__).with_name(f"v{version}")
+    expected = json.loads((folder / f"{name}.contents.json").read_text())
+    app, ran = App(), []
+    app.consumer("mail")(ran.append)
+    if expected["jobs"]:
+        app.job("task")(ran.append)
+    with Harness(app, **load(request, folder, name)) as harness:
+        harness.clock.advance((FROZEN_AT - harness.clock()) / 1000)
+        found = contents(app)
+        for kind, items in expected.items():  # later versions may add keys
+            assert [
+                {key: new[key] for key in old} for old, new in zip(items, found[kind], strict=True)
+            ] == items
+
+        assert app.stores.resume("mail")
+        sum(app.driver.dead.revive(Scope([int(letter["id"]) for letter in expected["dead"]])))
+        for job in expected["jobs"]:
+            app.fail(job["id"]) if job["external_id"] else app.retry(job["id"])
+        harness.drain()
+        assert len(ran) == sum(len(expected[kind]) for kind in ("messages", "dead", "jobs"))
+        assert not expected["jobs"] or int(app.enqueue("task")) > int(expected["jobs"][-1]["id"])
