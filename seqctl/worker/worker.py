@@ -76,8 +76,8 @@ class Worker:
         """Whether an ordinary exit could wait for ever. A cancelled `asyncio.to_thread` leaves its thread."""
         if not (runner := self._runner):
             return False
-        joined_at_exit = sum(not thread.daemon for thread in threading.enumerate()) > 1
-        return bool(runner.abandoned or runner.running or (runner.has_aborted and joined_at_exit))
+        foreign = sum(not thread.name.startswith("seqctl-") for thread in threading.enumerate()) > 1
+        return bool(runner.abandoned or runner.running or (runner.has_aborted and foreign))
 
     def add(self, source: Source) -> None:
         pump = Pump(source, self._crew)

@@ -18,7 +18,7 @@ class Arena(ExitStack):
     """A subclass starts its store in `open`, and lists in `routes` the settings that reach it."""
 
     faults = ("kill_worker", "freeze_worker")
-    takeover_s = shape.LEASE_S + 15
+    takeover_s = shape.LEASE_S + 3  # nobody takes over while the frozen worker holds a lock that they need
 
     def __init__(self, folder, chance, sabotage=""):
         super().__init__()
@@ -84,8 +84,11 @@ class Arena(ExitStack):
         worker.discard()
         self._free(bait)
         place = self.workers.index(worker)
-        self.workers[place] = self._new_worker(place)
-        self.workers[place].ready()
+        while not self.workers[place].alive:  # a new one exits if the last fault still hides the store
+            self.workers[place] = self._new_worker(place)
+            assert self.workers[place].started() or self.workers[place].wait() == 3, self.workers[
+                place
+            ].output
         return worker.pid
 
     def freeze_worker(self):

@@ -4,9 +4,11 @@ import json
 import random
 import time
 from collections import Counter
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
+from seqctl import UnreachableError
 from seqctl.triage.shelf import Scope
 from tests.chaos import ledger
 from tests.chaos.checker import Fault, Violation, check
@@ -31,7 +33,7 @@ def run(store, folder, *, seed, items, faults, only=None, sabotage="", rest_s=30
     with ARENAS[store](folder, chance, sabotage) as arena:
         arena.start()
         apps = [arena.new_app(number) for number in range(PRODUCERS)]
-        with Producers(apps, seed, batch=min(1000, max(20, items // max(1, faults) // 30))) as producers:
+        with Producers(apps, seed, batch=min(1000, max(20, items // max(1, faults) // 20))) as producers:
             arena.producers, history = producers, []
             for number, name in enumerate(series, 1):
                 producers.quota = items * number // faults
@@ -101,6 +103,13 @@ def _await_rest(arena, rest_s):
 
 
 def _stored(app):
+    for _ in range(20):
+        with suppress(UnreachableError):  # the last fault may have left connections half-open
+            return _states(app)
+    return _states(app)
+
+
+def _states(app):
     """The state of each item that is in the store, by serial."""
     states, driver = {}, app.driver
     for message in chain.from_iterable(page for queue in driver.queues() for page in driver.scan(queue)):

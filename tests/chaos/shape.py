@@ -3,6 +3,6 @@
 LEASE_S = 2
 PATIENCE_S = 2  # before a silent connection is given up; scaled down like the lease
 AT_ONCE = 2  # of the type `limited`
-RATE_MAX, RATE_PER_S = 30, 0.25  # of the type `rated`
+RATE_MAX, RATE_PER_S = 5, 0.25  # of the type `rated`
 DELAY_S = 0.3
 FAR_S = 86_400  # work that is still waiting when the run ends

@@ -101,7 +101,6 @@ class SqliteArena(Arena):
     """Jobs and messages."""
 
     faults = (*Arena.faults, "hold_the_lock", "fill")
-    takeover_s = shape.LEASE_S + 1  # nobody can take over from a worker that froze with the write lock
 
     def open(self):
         self._path = self.folder / "store.db"

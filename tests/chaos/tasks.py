@@ -79,7 +79,7 @@ def plain(work):
         if kind == "bait":
             wait_as_bait(work)
         elif kind == "limited":
-            time.sleep(0.002)
+            time.sleep(0.02)
         return work.detach(f"outside-{work.payload['n']}") if kind == "detached" else None
 
 

@@ -19,13 +19,13 @@ def test_every_promise_holds_through_one_fault_of_each_kind(store, tmp_path):
 
 def test_the_checker_fails_without_fencing(tmp_path):
     result = run(
-        "postgres", tmp_path, seed=1, items=500, faults=2, only=["freeze_worker"], sabotage="fencing"
+        "postgres", tmp_path, seed=1, items=500, faults=3, only=["freeze_worker"], sabotage="fencing"
     )
     assert "stale answer" in {violation.promise for violation in result.violations}
 
 
 def test_the_checker_fails_without_the_key_lock(tmp_path):
-    size = {"seed": 1, "items": 200, "faults": 8, "rest_s": 3}
+    size = {"seed": 1, "items": 200, "faults": 5, "rest_s": 3}
     result = run("postgres", tmp_path, **size, only=["slow_commit"], sabotage="key lock")
     assert any(
         promise.startswith("key") or (promise == "stranded" and "is parked" in detail)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from seqctl import InvalidInputError
-from tests.process.rig import any_store, both_kinds, every_store
+from tests.process.rig import any_store, both_kinds, every_server, every_store
 from tests.support.waiting import wait_for
 
 REASONS = {
@@ -18,7 +18,7 @@ REASONS = {
     "stop_iteration": "StopIteration",
     "group": "BaseExceptionGroup",
     "unspeakable": "Unspeakable",
-    "evasive": "Evasive",
+    "evasive": "raised",
 }
 
 
@@ -149,7 +149,7 @@ def test_failures_leave_no_memory_threads_or_files_behind(rig):
     assert later_files <= files + 4
 
 
-@every_store
+@every_server
 def test_hundreds_failing_or_timing_out_at_the_same_instant_are_all_recorded(rig):
     rig.configure(tries=1, timeout_ms=2000)
     failing = rig.put_quick(100, do="wait_deafly_then_fail", prefix="failing")

@@ -205,6 +205,13 @@ def test_many_processes_share_one_sqlite_file_and_outlast_a_long_write_lock(rig)
     assert [worker.stop() for worker in workers] == [0, 0, 0]
 
 
+@lanes("messages-postgres", "messages-redis", "messages-sqlite")
+def test_a_backlog_is_found_whichever_of_the_workers_queues_are_empty(rig):
+    rig.put("behind an empty queue", to="awaited")
+    rig.drain()
+    assert rig.names("end") == ["behind an empty queue"]
+
+
 @lanes("messages-redis")
 def test_ids_with_no_body_or_broken_json_in_redis_become_dead_letters(rig):
     broken, bodiless = rig.put("broken"), rig.put("bodiless")

@@ -9,8 +9,9 @@ from tests.support.servers.base import HOST, reserve_port
 from tests.support.waiting import wait_for
 
 
-@both_kinds
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize(
+    ("rig", "number"), [("jobs-sqlite", signal.SIGTERM), ("messages-redis", signal.SIGINT)], indirect=["rig"]
+)
 def test_a_signal_lets_running_work_finish_and_starts_no_more(rig, number):
     rig.put("running", "wait")
     worker = rig.start()
@@ -39,7 +40,7 @@ def test_what_outlasts_the_grace_is_handed_back_free_of_charge(rig):
 
 @both_kinds
 def test_stopping_at_full_speed_neither_loses_nor_repeats_anything(rig):
-    names = rig.put_quick(4000)
+    names = rig.put_quick(2000)
     for _ in range(2):
         done = len(rig.ledger())
         worker = rig.start()

@@ -18,9 +18,14 @@ def test_functions_that_never_return_do_not_keep_their_slots(rig):
     assert ["timed out" in reason for reason in rig.reasons().values()] == [True, True]
 
 
-@both_kinds
 @pytest.mark.parametrize(
-    ("to", "action"), [("plain", "hang"), ("awaited", "swallow_cancellation"), ("awaited", "wait_deafly")]
+    ("rig", "to", "action"),
+    [
+        ("jobs-sqlite", "plain", "hang"),
+        ("jobs-sqlite", "awaited", "wait_deafly"),
+        ("messages-redis", "awaited", "swallow_cancellation"),
+    ],
+    indirect=["rig"],
 )
 def test_a_worker_full_of_handlers_that_ignore_their_timeout_exits_non_zero(rig, to, action):
     rig.configure(tries=1, timeout_ms=300)

@@ -54,9 +54,13 @@ class WorkerProcess:
         wait_for(lambda: len(self.logged(event)) >= count, 60, what=f"{count} {event} in the log")
         return self.logged(event)
 
-    def ready(self, processes=1):
-        wait_for(lambda: len(self.logged("started")) >= processes or not self.alive, 60, what="the worker")
-        assert self.logged("started"), self.output
+    def started(self):
+        """Wait until it is at work, or has exited before that."""
+        wait_for(lambda: self.logged("started") or not self.alive, 60, what="the worker")
+        return bool(self.logged("started"))
+
+    def ready(self):
+        assert self.started(), self.output
         return self
 
     def wait(self, timeout=60):
