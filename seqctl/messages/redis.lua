@@ -193,7 +193,7 @@ return kept
 local heads = {now}
 for i = 2, #ARGV do
   local head = call('ZRANGE', 'oseq:q:' .. ARGV[i], 0, 0, 'WITHSCORES')[2]
-  heads[i] = head and not paused(ARGV[i]) and head
+  heads[i] = head and not paused(ARGV[i]) and head or false  -- nil would cut the reply short
 end
 return heads
 

@@ -72,7 +72,7 @@ class RedisDriver(Driver):
     def heads(self, queues: Sequence[str]) -> tuple[int, dict[str, int]]:
         now, *heads = self._client.script("heads", *queues)
         times = {
-            queue: max(0, min(float(head), 2**53)) for queue, head in zip(queues, heads, strict=False) if head
+            queue: max(0, min(float(head), 2**53)) for queue, head in zip(queues, heads, strict=True) if head
         }
         return now * 1000, {queue: int(at * 1000) for queue, at in times.items()}
 

@@ -216,3 +216,10 @@ def test_bad_input_names_its_cause_and_stores_nothing(driver):
     assert driver.counts() == {}
     driver.send("q" * 32, deep[0], delay_ms=MAX_DELAY_MS)
     assert driver.peek("q" * 32, 1)[0].due_in_us == MAX_DELAY_MS * 1000
+
+
+def test_an_empty_or_paused_queue_hides_no_other(driver):
+    for queue in ("paused", "last"):
+        driver.send(queue, 1)
+    driver.pause("paused", None, None)
+    assert list(driver.heads(["empty", "paused", "last"])[1]) == ["last"]
