@@ -115,10 +115,19 @@ def worker(
     report_to_supervisor(running)
     if listen and not supervised:
         _serve(listen, loaded, log, running.trouble, lambda: {running.id: running.report()})
-    gc.freeze()  # what is loaded stays, so full collections need not walk it
+    _tune_interpreter()
     flags.given.exit_hard = True
     running.run()
     flags.given.exit_hard = running.left_code_running
+
+
+def _tune_interpreter() -> None:
+    """The process is ours here, which it is not in `app.run()`."""
+    gc.freeze()  # what is loaded stays, so full collections need not walk it
+    gc.set_threshold(10_000)  # a claimed batch is thousands of objects that will all be freed by counting
+    sys.setswitchinterval(
+        0.0005
+    )  # a pump needs the GIL several times a round trip, and would wait 5 ms for each
 
 
 def _serve(listen: str, app: App, log: Any, trouble: Any, reports: Any) -> None:

@@ -25,7 +25,7 @@ class Claim(NamedTuple):
 def in_order(rows: Rows) -> list[Job]:
     """RETURNING promises no order."""
     jobs = list(starmap(Job, rows))
-    jobs.sort(key=lambda job: (job.run_at, len(job.id), job.id))
+    jobs.sort(key=lambda job: (job.run_at, int(job.id)))
     return jobs
 
 

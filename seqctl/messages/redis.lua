@@ -144,17 +144,16 @@ for _, read in ipairs(reads) do
   if not (heed_pauses and paused(queue)) then
     local deadline = now + read[3]
     deadline = deadline - 1 + deadline % 2  -- odd, which marks a read
-    local found = call('ZRANGE', key, '-inf', whole(now), 'BYSCORE', 'LIMIT', 0, read[2], 'WITHSCORES')
+    local found = call('ZRANGE', key, '-inf', whole(now), 'BYSCORE', 'LIMIT', 0, read[2])
     local members, score = {}, whole(deadline)
-    for i = 1, #found, 2 do
-      local id = found[i]
+    for _, id in ipairs(found) do
       local hash = 'oseq:m:' .. id
       local count = redis.pcall('HINCRBY', hash, 'read_ct', '1')
       local fields = type(count) == 'number' and call('HMGET', hash, 'queue', 'payload', 'created_at')
       if fields and fields[1] == queue then
         members[#members + 1] = score
         members[#members + 1] = id
-        local lost = count > 1 and found[i + 1] % 2 == 1
+        local lost = count > 1 and call('ZSCORE', key, id) % 2 == 1
         messages[#messages + 1] = {id, queue, token(count, deadline, fields[3]), fields[2] or 'null', count, lost and 1 or 0}
       else
         bury(id, queue, 'corrupt: the body of this message is missing or damaged')

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Literal
 
@@ -14,7 +15,8 @@ from seqctl.policy.outcomes import COMPLETED, RELEASED
 from seqctl.work import POLL_S, Exchange, Source, Work
 from seqctl.worker.log import Log
 
-_SPLIT_FROM = 64  # with this many slots, claim half at a time: the store and the handlers then work at once
+_SPLIT_FROM = 200  # with this many slots, claim half at a time: the store and the handlers then work at once
+_MAX_LINGER_S = 0.001
 _MAX_RETRY_S = 1.0
 _FIRST_TRIES = 14  # about ten seconds
 _REFUSED = "was removed or taken over, so this answer changed nothing"
@@ -69,6 +71,8 @@ class Pump:
         self._unsettled: list[Work] = []
         self._superseded: set[Work] = set()  # lost, and claimed again by this same pump
         self._sleeping = False
+        self._awaited = 0  # while lingering: how many must finish to end it
+        self._all_finished: SimpleQueue[None] = SimpleQueue()
         self._bell, self._rope = os.pipe()
         os.set_blocking(self._bell, False)
         os.set_blocking(self._rope, False)
@@ -84,6 +88,9 @@ class Pump:
         if self._sleeping:
             self._sleeping = False
             self.ring()
+        elif self._awaited and len(self._finished) >= self._awaited:
+            self._awaited = 0
+            self._all_finished.put(None)
 
     def ring(self) -> None:
         with suppress(BlockingIOError):  # it is ringing already
@@ -158,7 +165,19 @@ class Pump:
             crew.wake()
         elif crew.until and wanted and not self.held and result.wait_s != 0 and self._look_again(activity):
             return 0
+        if result.claimed and not (result.wait_s == 0 and any(free.values())):
+            self._linger(len(result.claimed), min((self.exchanged_at - began) / 2, _MAX_LINGER_S))
         return result.wait_s
+
+    def _linger(self, count: int, seconds: float) -> None:
+        """Give quick handlers a moment to finish together, or each straggler would cost a round trip."""
+        while not self._all_finished.empty():
+            self._all_finished.get()
+        self._awaited = min(len(self.held), len(self._finished) + count)
+        if len(self._finished) < self._awaited:
+            with suppress(Empty):
+                self._all_finished.get(timeout=seconds)
+        self._awaited = 0
 
     def _supersede(self, old: Work, new: Work) -> None:
         """Stores take outcomes by id, so the old attempt's must never share a batch with the new one's."""
