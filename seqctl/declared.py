@@ -162,12 +162,18 @@ class JobType(Generic[Payload]):
         return await self._app.aenqueue_many(self.type, payloads, **options)
 
 
-def load_attribute(spec: str, folder: Path | None = None) -> Any:
-    """`module:attribute`, imported from the working directory or else from `folder`."""
+def split_spec(spec: str) -> tuple[str, str]:
+    """The two names in `module:attribute`. The module may be written as its file."""
     module_name, _, attribute = spec.partition(":")
     module_name = module_name.removesuffix(".py").replace("/", ".")
     if not all(part.isidentifier() for part in (*module_name.split("."), attribute)):
         raise InvalidInputError(f"{spec!r} is not module:attribute. Write it like tasks:app.")
+    return module_name, attribute
+
+
+def load_attribute(spec: str, folder: Path | None = None) -> Any:
+    """`module:attribute`, imported from the working directory or else from `folder`."""
+    module_name, attribute = split_spec(spec)
     sys.path[:0] = [str(path) for path in (Path.cwd(), folder) if path and str(path) not in sys.path]
     try:
         module = import_module(module_name)

@@ -102,7 +102,7 @@ class Stores:
             return schema.Layout(0, False, False)
         if self._layout is None or self._layout.version < schema.VERSION:
             self._layout = schema.inspect(self.db)
-        if self.messages_in_db and not (self._layout.version or self._layout.messages):
+        if not any(self._layout):
             raise MissingTablesError(
                 f"{self.db.label} has no seqctl tables. Check the DSN, or run: seqctl init"
             )

@@ -92,10 +92,7 @@ def _policy_of(queue: str, given: options.Options) -> Backoff:
         output.hint(
             f"{queue} has no policy in seqctl.toml, so this is the default.{suggestion(queue, known)}"
         )
-    table = tables.get(queue, {})
-    if "max_attempts" in table:
-        table = {"max_reads": table["max_attempts"]} | table
-    return options.backoff_of(options.consumer_options(queue, table | given))
+    return options.backoff_of(options.consumer_options(queue, tables.get(queue, {}) | given))
 
 
 def _between(low: float, high: float) -> str:

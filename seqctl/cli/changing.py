@@ -32,6 +32,7 @@ class _Change:
     only_state: str | None = None
     export: Path | None = None
     step_ms: float = 0
+    to: str | None = None
 
 
 def revive(
@@ -42,7 +43,7 @@ def revive(
     def act(shelf: Shelf, scope: Scope) -> Iterator[int]:
         return shelf.revive(scope, step_ms=step_ms, to=to)
 
-    _apply(kind, _Change(verb, act, kind.default_state, step_ms=step_ms), chosen, write)
+    _apply(kind, _Change(verb, act, kind.default_state, step_ms=step_ms, to=to), chosen, write)
 
 
 def remove(kind: Kind, chosen: Chosen, write: Write, export: Path | None) -> None:
@@ -60,6 +61,8 @@ def _apply(kind: Kind, change: _Change, chosen: Chosen, write: Write) -> None:
             f"With no id or filter this means every {kind.noun}. Add --all if you mean that."
         )
     app, shelf = kind.open()
+    if change.to is not None and (warning := names.misspelt_queue(app.stores, app.settings, change.to)):
+        output.say((warning, output.WARN))
     selection = kind.given_up(chosen.selection)
     state = change.only_state or selection.state
     found = preview(replace(selection, state=state).records(shelf))

@@ -11,6 +11,7 @@ from seqctl.cli.writes import Write, write_flags
 from seqctl.messages.dead import DeadLetter
 from seqctl.policy import options
 from seqctl.policy.causes import cause_of
+from seqctl.policy.text import headline
 from seqctl.triage.shelf import Shelf
 from seqctl.triage.transfer import shown_error
 
@@ -38,7 +39,7 @@ def _table(letters: Iterable[DeadLetter], now: int) -> Iterator[output.Line]:
             d.queue,
             str(d.read_count),
             views.relative(d.gave_up_at or 0, now),
-            views.first_line(d.error),
+            headline(d.error),
             views.payload(d.raw),
         ]
         for d in letters

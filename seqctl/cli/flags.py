@@ -1,7 +1,6 @@
 """The global flags, and declaring commands so that they all take them."""
 
 import inspect
-import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -109,8 +108,9 @@ def _declare(
             function(**arguments)
             if not sys.stdout.closed:  # a handler can close it
                 sys.stdout.flush()
-        except BrokenPipeError:  # `| head` has seen enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:  # in the middle of an export, which must not pass for a whole one
+            output.discard(sys.stdout)
+            raise typer.Exit(1) from None
 
     text, _, example = inspect.cleandoc(function.__doc__ or "").format(**words).partition("Example:")
     summary = text.partition("\n\n")[0]

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from seqctl.cli import flags, inputs, output
+from seqctl.db.pauses import Pause
 from seqctl.monitor import health as checks
+from seqctl.monitor import remote
 from seqctl.monitor.overview import look
 from seqctl.policy.units import format_age
 
@@ -33,16 +35,16 @@ def health(
     """Check the queues against thresholds, for a probe or a cron job.
 
     Exits 1 when one is crossed, and 3 when the store cannot be reached. Unless --min-workers is given, it also
-    fails when work has waited a minute and no worker is up. --url uses SEQ_ADMIN_TOKEN, or else SEQ_ADMIN_KEY.
+    fails when work has waited a minute and no live worker takes it. --url uses SEQ_ADMIN_TOKEN, or else SEQ_ADMIN_KEY.
 
     Example:
       seqctl health --max-age 5m --max-dead 0 --min-workers 1
     """
-    limits = checks.Limits(inputs.duration(max_age), max_depth, max_dead, min_workers)
+    limits = checks.Thresholds(inputs.duration(max_age), max_depth, max_dead, min_workers)
     if url is None:
         document = checks.document(look(flags.connect().stores))
     else:
-        document = checks.fetch(url, flags.settings(), lambda label: output.hint(f"Store: {label}"))
+        document = remote.fetch(url, flags.settings(), lambda label: output.hint(f"Store: {label}"))
     problems = checks.problems(document, limits)
     if flags.given.json:
         output.show_json(document | {"ok": not problems, "problems": problems})
@@ -62,9 +64,7 @@ def health(
         if runs := [[name, at or "never"] for name, at in document["jobs"].items()]:
             output.show(["", *output.table(["SCHEDULE", "LAST RUN"], runs)])
         paused = document.get("paused_queues", {}).items()
-        output.show(
-            (f"{queue} is paused: {reason or 'no reason given'}", output.WARN) for queue, reason in paused
-        )
+        output.show((Pause(reason).describe(queue), output.WARN) for queue, reason in paused)
         live = "unknown" if document.get("workers") is None else document["workers"]
         verdict = [(f"Unhealthy: {problem}", output.BAD) for problem in problems] or [
             ("No threshold is crossed.", "")

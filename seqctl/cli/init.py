@@ -12,6 +12,7 @@ import typer
 
 from seqctl.cli import flags, output
 from seqctl.db import dsn, schema
+from seqctl.declared import split_spec
 from seqctl.errors import InvalidInputError, MissingTablesError
 from seqctl.settings import FILE_NAME, VARIABLES, Settings, load_settings
 from seqctl.stores import Stores
@@ -62,6 +63,10 @@ def init(
     saved = {
         name: value for name, value in given.items() if not (name.endswith("_dsn") and _has_password(value))
     }
+    if dsn.kind_of(saved.get("db_dsn", "")) == "sqlite" and path.absolute().parent != Path.cwd():
+        saved["db_dsn"] = (
+            f"sqlite:///{dsn.sqlite_path(saved['db_dsn'])}"  # the file would read it from its own folder
+        )
     if not (settings.db_dsn or settings.backend or settings.redis_dsn):
         if path.exists():
             raise InvalidInputError(
@@ -92,17 +97,18 @@ def init(
 
 
 def _has_password(text: str) -> bool:
-    if dsn.kind_of(text) == "postgres":
+    kind = dsn.kind_of(text)
+    if kind is None:
+        raise InvalidInputError("A DSN starts with postgresql://, sqlite:/// or redis://.")
+    if kind == "postgres":
         return any("password" in name for name in dsn.postgres_params(text))
-    return dsn.kind_of(text) == "redis" and ("password" in text or bool(dsn.split_url(text, "Redis")[1]))
+    return kind == "redis" and ("password" in text or bool(dsn.split_url(text, "Redis")[1]))
 
 
 def _starter(spec: str) -> tuple[Path, str] | None:
     """A module to start from, unless one of that name exists."""
-    module, _, attribute = spec.partition(":")
-    parts = module.removesuffix(".py").replace("/", ".").split(".")
-    if not all(part.isidentifier() for part in (*parts, attribute)):
-        raise InvalidInputError(f"{spec!r} is not module:attribute. Write it like tasks:app.")
+    module, attribute = split_spec(spec)
+    parts = module.split(".")
     path = Path(*parts)
     if path.is_dir() or (not Path(parts[0]).exists() and find_spec(parts[0])):
         return None

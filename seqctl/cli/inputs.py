@@ -1,5 +1,6 @@
 """Payloads, files and ids from the command line."""
 
+import select
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -65,6 +66,14 @@ def _one_payload(text: str) -> Any:
         raise InvalidInputError(f"{error}{advice}") from None
 
 
+def _stdin_has_data() -> bool:
+    try:
+        waiting = not sys.stdin.isatty() and select.select([sys.stdin], [], [], 0)[0]
+    except (OSError, ValueError, AttributeError):  # there is no stdin
+        return False
+    return bool(waiting and sys.stdin.buffer.read(1))
+
+
 def store_payloads(
     noun: str,
     payload: str | None,
@@ -75,6 +84,10 @@ def store_payloads(
 ) -> None:
     """Store the argument and print its id, or store a whole file and print the count."""
     if file is None:
+        if payload is None and _stdin_has_data():
+            raise InvalidInputError(
+                "Something is on stdin. Add - to make it the payload, or --file - for many."
+            )
         value = {} if payload is None else _one_payload(payload)
         (id,) = store([payloads.encode(value, allow_nul=allow_nul)])
         output.show_json({"id": id}) if flags.given.json else output.show([id])

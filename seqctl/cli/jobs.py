@@ -17,6 +17,7 @@ from seqctl.monitor import names
 from seqctl.monitor.why import reasons
 from seqctl.policy import options
 from seqctl.policy.causes import cause_of
+from seqctl.policy.text import headline
 from seqctl.triage.shelf import Shelf
 from seqctl.triage.transfer import shown_error
 
@@ -60,7 +61,7 @@ def _state(job: JobRecord, now: int) -> output.Span:
 def _table(records: Iterable[JobRecord], now: int) -> Iterator[output.Line]:
     def cells(job: JobRecord) -> list[output.Span]:
         when = views.relative(job.gave_up_at or job.run_at, now)
-        detail = views.first_line(job.error) or (views.payload(job.raw), DIM)
+        detail = headline(job.error) or (views.payload(job.raw), DIM)
         return [job.id, job.queue, job.type, _state(job, now), str(job.attempts), when, detail]
 
     headers = ["ID", "QUEUE", "TYPE", "STATE", "FAILS", "WHEN", "ERROR OR PAYLOAD"]
@@ -141,7 +142,7 @@ def show(id: Id) -> None:
         ("Type", job.type),
         (
             "Queue",
-            (f"{job.queue} (paused: {pause.reason or 'no reason given'})", WARN) if pause else job.queue,
+            (pause.describe(job.queue, now), WARN) if pause else job.queue,
         ),
         ("State", _state(job, now)),
         ("Failures", str(job.attempts)),

@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns errors into messages and exit codes."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -106,9 +107,11 @@ def _usage_error(error: Any) -> int:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(10_000)  # imports and batches make many objects and few cycles
     code = run(sys.argv[1:])
     if flags.given.exit_hard:  # threads of the user's handlers would hold up an ordinary exit
         with suppress(OSError, ValueError):
             sys.stdout.flush()
         os._exit(code)
+    gc.freeze()  # saves the interpreter a last collection of everything that was imported
     sys.exit(code)

@@ -1,6 +1,7 @@
 """Everything that reaches the terminal. Text is escaped here, so that no command has to remember to."""
 
 import json
+import os
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -48,15 +49,29 @@ def console(stream: IO[str]) -> "Console":
     return Console(file=stream, markup=False, emoji=False, highlight=False)
 
 
-def _write(stream: IO[str], lines: Iterable[Line]) -> None:
+def _put(stream: IO[str], chunks: Iterable[str]) -> bool:
+    """Returns False once the reader has gone, as `head` does. The command goes on, to its own exit code."""
+    try:
+        for chunk in chunks:
+            stream.write(chunk)
+        stream.flush()
+    except BrokenPipeError:
+        discard(stream)
+        return False
+    return True
+
+
+def discard(stream: IO[str]) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _write(stream: IO[str], lines: Iterable[Line]) -> bool:
     if stream.isatty():
         terminal = console(stream)
         for line in lines:
             terminal.print(styled(line), soft_wrap=True)
-    else:
-        for batch in _batches(lines):
-            stream.write("".join(f"{plain(line)}\n" for line in batch))
-    stream.flush()
+        return True
+    return _put(stream, ("".join(f"{plain(line)}\n" for line in batch) for batch in _batches(lines)))
 
 
 def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
@@ -64,9 +79,9 @@ def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
     return iter(lambda: list(islice(remaining, 50)), [])
 
 
-def show(lines: Iterable[Line]) -> None:
-    """Data, to stdout."""
-    _write(sys.stdout, lines)
+def show(lines: Iterable[Line]) -> bool:
+    """Data, to stdout. Returns whether anyone still reads it."""
+    return _write(sys.stdout, lines)
 
 
 def say(*lines: Line) -> None:
@@ -83,17 +98,18 @@ def fail(message: str) -> None:
     say([("Error: ", BAD), first], *rest)
 
 
-def show_json(value: Any, end: str = "\n") -> None:
-    sys.stdout.write(json.dumps(value) + end)  # ASCII only, so it cannot steer a terminal either
+def show_json(value: Any) -> bool:
+    return _put(sys.stdout, [json.dumps(value) + "\n"])  # ASCII only, so it cannot steer a terminal either
 
 
 def show_json_array(items: Iterable[Any]) -> None:
     """One array, with an item on each line, written as the items come."""
     separator = "["
     for batch in _batches(items):
-        sys.stdout.write(separator + ",\n ".join(map(json.dumps, batch)))
+        if not _put(sys.stdout, [separator + ",\n ".join(map(json.dumps, batch))]):
+            return
         separator = ",\n "
-    sys.stdout.write("[]\n" if separator == "[" else "]\n")
+    _put(sys.stdout, ["[]\n" if separator == "[" else "]\n"])
 
 
 def width() -> int | None:

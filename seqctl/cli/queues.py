@@ -305,7 +305,7 @@ def move(
         f"move {what}", output.table(["QUEUE", "DEPTH", "DEAD"], rows, right=["DEPTH", "DEAD"])
     ):
         for queue, pause in source.pauses().items():  # or the new backend's workers would start on it
-            if queue in counts:
+            if not queues or queue in queues:
                 left_ms = pause.until and max(1, (pause.until - source.dead.now()) / 1000)
                 stores.pause(queue, left_ms, pause.reason)
         batches = chain.from_iterable(

@@ -9,6 +9,7 @@ from seqctl.cli.worker import load_app
 from seqctl.cli.writes import report
 from seqctl.errors import SeqctlError
 from seqctl.fleet.schedules import list_schedules
+from seqctl.policy.text import headline
 
 commands = flags.new_app(no_args_is_help=True)
 
@@ -61,7 +62,7 @@ def run(name: Annotated[str, typer.Argument(metavar="NAME")], app: flags.AppFlag
     if log.totals().keys() <= {"released"}:
         raise SeqctlError(f"{name} did not run: a worker is running it now, or it was interrupted.")
     record = next(record for record in list_schedules(db) if record.name == name)
-    detail = f": {views.first_line(record.last_detail)}" if record.last_detail else "."
+    detail = f": {headline(record.last_detail)}" if record.last_detail else "."
     report(f"{name} {'ran' if record.last_outcome == 'ok' else 'failed'}{detail}", **record.as_json())
     if record.last_outcome != "ok":
         raise typer.Exit(1)

@@ -38,7 +38,7 @@ def select_flags(
         _Text, typer.Option(metavar="T", help="Gave up before this time, or this long ago.")
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="At most this many, oldest first.")
+        int | None, typer.Option(min=1, metavar="N", help="At most this many, in the order of `list`.")
     ] = None,
     all: Annotated[bool, typer.Option("--all", help="Every one that matches.")] = False,
 ) -> Chosen:

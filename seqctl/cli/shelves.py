@@ -1,7 +1,6 @@
 """The commands that `dead` and `jobs` share: list, causes, export, import and remove."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -31,7 +30,7 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
     @flags.command(commands, "list", **words)
     @selecting
     def list_(chosen: Chosen) -> None:
-        """List {nouns}, oldest first.
+        """List {nouns}, oldest first (on Redis, queue by queue).
 
         Shows 50 unless --limit or --all is given.
 
@@ -54,7 +53,7 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
             )
         if errors:
             raise errors[0]
-        if next(records, None):
+        if limit and next(records, None):
             output.hint(f"Only the first {limit:,} are shown. Add --limit N or --all for more.")
 
     @flags.command(commands, **words)
@@ -116,16 +115,25 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
         app, shelf = kind.open()
         if app.stores.messages_in_db:
             app.stores.database("Imports")
-        tally = Counter(added=0, updated=0, skipped=0)
+        importing = transfer.Import(shelf)
         with (
-            inputs.checked_file(file, shelf.parse) as (total, batches),
+            inputs.checked_file(file, importing.parse) as (total, batches),
             progress(
                 "Import", total, lambda done: "Run it again for the rest: nothing is doubled."
             ) as advance,
         ):
-            transfer.import_records(shelf, batches, tally, advance)
-        text = f"Added {plural(tally['added'], kind.noun)}, updated {tally['updated']:,}"
-        report(f"{text}, skipped {tally['skipped']:,} already imported or unchanged.", **tally)
+            for batch in batches:
+                importing.store(batch)
+                advance(len(batch))
+            importing.finish()
+        tally = importing.tally
+        added = plural(tally["added"], kind.noun)
+        report(f"Added {added}, updated {tally['updated']:,}, skipped {tally['skipped']:,}.", **tally)
+        if tally["skipped"]:
+            output.hint(
+                "Those skipped are unchanged, running, or were added by an earlier import. That gave them new ids, "
+                "so edits to them here were not applied: export them again to edit them."
+            )
 
     @flags.command(commands, **words)
     @flags.sharing(chosen=kind.select_flags, write=write_flags)

@@ -9,7 +9,7 @@ from seqctl.cli.watch import Watch, watch
 from seqctl.monitor.findings import Diagnosis, Examiner
 from seqctl.monitor.overview import Overview, look
 from seqctl.monitor.trends import Trends
-from seqctl.policy.text import plural, redact
+from seqctl.policy.text import plural
 
 commands = flags.new_app()
 
@@ -82,7 +82,7 @@ def _screen(overview: Overview, diagnosis: Diagnosis, trends: Trends | None) -> 
                 of,
                 f"{g.count:,}",
                 views.relative(g.last_at, overview.now),
-                redact(g.pattern),
+                g.pattern,
             ]
             for of, g in diagnosis.causes
         ]

@@ -11,7 +11,7 @@ from seqctl.fleet.schedules import ScheduleRecord
 from seqctl.monitor.overview import QueueRow
 from seqctl.monitor.trends import Trend
 from seqctl.policy import payloads
-from seqctl.policy.text import redact
+from seqctl.policy.text import headline
 from seqctl.policy.units import format_age, format_time
 from seqctl.triage.selection import Group
 
@@ -27,10 +27,6 @@ def relative(at: int, now: int) -> str:
 
 def moment(at: int | None, now: int) -> str | None:
     return None if at is None else f"{format_time(at)} ({relative(at, now)})"
-
-
-def first_line(error: str | None) -> str:
-    return redact((error or "").partition("\n")[0])
 
 
 def payload(raw: bytes) -> str:
@@ -130,7 +126,7 @@ def schedules(records: Sequence[ScheduleRecord]) -> Iterator[Line]:
         )
         if record.overdue_ms > 2000:
             following = (f"{format_age(record.overdue_ms)} overdue", BAD)
-        outcome = ": ".join(filter(None, (record.last_outcome, first_line(record.last_detail))))
+        outcome = ": ".join(filter(None, (record.last_outcome, headline(record.last_detail))))
         return [
             record.name,
             record.timing,
@@ -150,7 +146,7 @@ def causes(groups: Sequence[Group], now: int) -> Iterator[Line]:
             f"{g.count:,}",
             relative(g.first_at, now),
             relative(g.last_at, now),
-            redact(g.pattern),
+            g.pattern,
         ]
         for g in groups
     )

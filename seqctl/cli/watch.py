@@ -39,22 +39,23 @@ def watch(
     look: Callable[[], Overview], as_lines: Callable[[Overview, Trends], Iterable[output.Line]], as_json: View
 ) -> None:
     if flags.given.json:
-        for shown in _ticks(look, as_json):
-            failed = isinstance(shown, StoreError)
-            output.show_json(
-                {"time": format_time(time.time_ns() // 1000), "error": str(shown)} if failed else shown
-            )
-            sys.stdout.flush()
+        all(output.show_json(_as_json(shown)) for shown in _ticks(look, as_json))
+        return
     screens = _screens(_ticks(look, lambda overview, trends: list(as_lines(overview, trends))))
     if not sys.stdout.isatty():
-        for screen in screens:
-            output.show([*screen, ""])
+        all(output.show([*screen, ""]) for screen in screens)
+        return
     from rich.console import Group
     from rich.live import Live
 
     with Live(console=output.console(sys.stdout), screen=True, auto_refresh=False) as live:
         for screen in screens:
             live.update(Group(*map(output.styled, screen)), refresh=True)
+
+
+def _as_json(shown: Any) -> Any:
+    failed = isinstance(shown, StoreError)
+    return {"time": format_time(time.time_ns() // 1000), "error": str(shown)} if failed else shown
 
 
 def _screens(ticks: Iterator[Any]) -> Iterator[list[output.Line]]:

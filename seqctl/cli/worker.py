@@ -114,7 +114,7 @@ def worker(
     running = loaded.worker(**vars(choices))
     report_to_supervisor(running)
     if listen and not supervised:
-        _serve(listen, loaded, log, running.trouble, lambda: {running.id: running.report()})
+        _serve(listen, loaded, log, running.unready, lambda: {running.id: running.report()})
     _tune_interpreter()
     flags.given.exit_hard = True
     running.run()
@@ -124,7 +124,6 @@ def worker(
 def _tune_interpreter() -> None:
     """The process is ours here, which it is not in `app.run()`."""
     gc.freeze()  # what is loaded stays, so full collections need not walk it
-    gc.set_threshold(10_000)  # a claimed batch is thousands of objects that will all be freed by counting
     sys.setswitchinterval(
         0.0005
     )  # a pump needs the GIL several times a round trip, and would wait 5 ms for each

@@ -3,11 +3,16 @@
 from typing import NamedTuple
 
 from seqctl.db.database import Database
+from seqctl.policy.units import format_age
 
 
 class Pause(NamedTuple):
     reason: str | None
-    until: int | None
+    until: int | None = None
+
+    def describe(self, queue: str, now: int = 0) -> str:
+        length = f" for another {format_age((self.until - now) / 1000)}" if self.until else ""
+        return f"{queue} is paused{length}: {self.reason or 'no reason given'}"
 
 
 class Pauses:

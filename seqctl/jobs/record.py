@@ -75,6 +75,10 @@ class JobRecord(Record):
         """`pending`, `active` or `failed`. A detached job is active, and has an `external_id`."""
         return {"active": "active", "detached": "active", "failed": "failed"}.get(self.stage, "pending")
 
+    @property
+    def place(self) -> str:
+        return f"{self.queue} {self.type}"
+
     def as_json(self) -> dict[str, Any]:
         return {
             "id": self.id,

@@ -41,18 +41,16 @@ class JobCounts(NamedTuple):
     due: int
     oldest_us: int
     lost: int  # active, with a lease that has run out
+    lost_for_us: int | None
 
 
 class JobShelf:
     """A `Shelf`."""
 
-    noun = "job"
-
     def __init__(self, store: JobStore) -> None:
         self._store = store
         self._db = store.db
         self._queries = store.queries
-        self.label = store.db.label
 
     def now(self) -> int:
         return self._db.now()

@@ -42,6 +42,7 @@ class JobSource:
         self._queue_of = {handler.name: handler.queue for handler in handlers}
         self._outlook = Outlook(self._store, self._queue_of)
         self._declared = False
+        self._may_put_off_upkeep = False
 
     def exchange(self, finished: Sequence[Work], wanted: Mapping[str, int]) -> Exchange:
         try:
@@ -55,11 +56,15 @@ class JobSource:
         outlook = self._outlook
         if not self._declared:
             self._declare()
-        if self._upkeep.run(self._queue_of):
+        hints = self._wakeups.take()
+        # A job that has just arrived goes first, but not twice running: wake-ups may never stop.
+        put_off = self._may_put_off_upkeep and hints and not finished
+        self._may_put_off_upkeep = not put_off
+        if not put_off and self._upkeep.run(self._queue_of):
             outlook.forget()
         if self._recheck:
             self._excuse_offline(finished, self._recheck)
-        outlook.update(self._wakeups.take(), idle=not finished, claiming=bool(wanted))
+        outlook.update(hints, idle=not finished, claiming=bool(wanted))
         if outlook.inbox:
             self._admit()
         outlook.online = self.is_online()
@@ -165,6 +170,7 @@ class JobSource:
     def refresh(self) -> None:
         self._outlook.forget()
         self._upkeep.refresh()
+        self._may_put_off_upkeep = False
 
     def has_work(self) -> bool:
         if self.next_due_at() is not None:

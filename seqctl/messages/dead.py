@@ -29,8 +29,6 @@ class DeadLetter(Record):
 class DeadLetters(ABC):
     """A `Shelf`. A requeued dead letter takes a new id, so no late answer about the old one can touch it."""
 
-    noun = "dead letter"
-    label: str
     before_requeue: Callable[["DeadLetters", Scope], None] | None = None
 
     def revive(self, scope: Scope, *, step_ms: float = 0, to: str | None = None) -> Iterator[int]:

@@ -2,6 +2,7 @@
 
 import re
 import select
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -108,6 +109,16 @@ class RedisClient:
         self.clock = clock
         self._pool, self.label = _open(dsn)
         self.redis: Any = redis.Redis(connection_pool=self._pool)
+
+    @property
+    def cli(self) -> str:
+        """The start of a redis-cli command line for this server."""
+        given = self._pool.connection_kwargs
+        if "path" in given:
+            return shlex.join(["redis-cli", "-s", given["path"]])
+        return shlex.join(
+            ["redis-cli", "-h", given.get("host", "PRIMARY"), "-p", str(given.get("port", 6379))]
+        )
 
     @contextmanager
     def errors(self) -> Iterator[None]:

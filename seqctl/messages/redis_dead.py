@@ -72,7 +72,6 @@ def _entry(letter: DeadLetter, raw: bytes, **first: str) -> bytes:
 class RedisDeadLetters(DeadLetters):
     def __init__(self, client: RedisClient) -> None:
         self._client = client
-        self.label = client.label
 
     def now(self) -> int:
         return self._client.now()

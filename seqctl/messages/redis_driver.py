@@ -184,10 +184,10 @@ class RedisDriver(Driver):
         found = []
         if not info.get("aof_enabled", True):
             risk = "Redis has no append-only file, so a crash loses every message since its last snapshot."
-            found.append((risk, "redis-cli config set appendonly yes"))
+            found.append((risk, f"{self._client.cli} config set appendonly yes"))
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             risk = f"Redis silently evicts messages when it is full (maxmemory-policy {policy})."
-            found.append((risk, "redis-cli config set maxmemory-policy noeviction"))
+            found.append((risk, f"{self._client.cli} config set maxmemory-policy noeviction"))
         return found
 
     def listen(self) -> tuple[Self, Wakeups]:

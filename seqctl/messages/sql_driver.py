@@ -134,7 +134,6 @@ class SqlDeadLetters(DeadLetters):
     def __init__(self, db: Database) -> None:
         self._db = db
         self._queries = db.queries("messages")
-        self.label = db.label
 
     def now(self) -> int:
         return self._db.now()

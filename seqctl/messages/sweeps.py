@@ -18,6 +18,14 @@ from seqctl.triage.shelf import Scope
 ROWS_PER_PASS = 50_000
 
 
+class BadRowsError(PlainError):
+    """The pass is done but for some rows, and the next must go on from `position` all the same."""
+
+    def __init__(self, message: str, position: Any) -> None:
+        super().__init__(message)
+        self.position = position
+
+
 @dataclass(frozen=True)
 class Sweep:
     sql: str  # each row becomes a payload, by column name
@@ -108,8 +116,10 @@ def run_sweep(sweep: Sweep, db: Database, driver: Driver, after: Any) -> tuple[i
     sending = [row for row in rows if id(row) in wanted][: sweep.limit]
     for queue in lost:
         driver.send_many(queue, [row for row in sending if wanted[id(row)] == queue])
-    if faults:
-        raise PlainError(f"Sent {len(sending):,}, but left out {plural(len(faults), 'row')}. {faults[0]}")
     last = sending[-1] if len(wanted) > sweep.limit else rows[-1] if len(rows) == ROWS_PER_PASS else None
     position = last and (last[key] if isinstance(last[key], int) else str(last[key]))
+    if faults:
+        raise BadRowsError(
+            f"Sent {len(sending):,}, but left out {plural(len(faults), 'row')}. {faults[0]}", position
+        )
     return len(sending), len(rows) - len(wanted), position

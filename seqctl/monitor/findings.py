@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from seqctl.monitor.overview import Overview, QueueRow
 from seqctl.monitor.trends import Trends
-from seqctl.policy.text import plural, redact
+from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_age
 from seqctl.stores import Stores
 from seqctl.triage.selection import Group, Selection, group_by_cause
@@ -71,7 +71,9 @@ class Examiner:
                 age = f"for {format_age(age_ms)}" if age_ms else f"through {writes:,} others"
                 who = f"pid {pid}, {name}" if name else f"pid {pid}"
                 text = f"A transaction ({who}) has been open {age}. It holds back vacuum, which slows every claim."
-                yield Finding("old_transaction", text, f"psql -c 'select pg_terminate_backend({pid})'")
+                yield Finding(
+                    "old_transaction", text, f"psql \"$SEQ_DB_DSN\" -c 'select pg_terminate_backend({pid})'"
+                )
 
 
 def _capped(findings: list[Finding]) -> Iterator[Finding]:
@@ -104,9 +106,9 @@ def _waiting(overview: Overview, trends: Trends | None) -> Iterator[Finding]:
             yield Finding("paused", row.pause_text(overview.now), f"seqctl queues resume {quote(row.queue)}")
         elif not row.ready:
             continue
-        elif any(worker.handles(row.kind, row.queue) for worker in overview.working):
+        elif served := overview.is_served(row):
             yield from _behind(overview, row, bool(trends and trends[row.key].growing))
-        elif overview.workers is None or (overview.job_locks is not None and row.kind == "messages"):
+        elif served is None:
             if (
                 row.oldest_ms or 0
             ) > BEHIND_AFTER_MS:  # its workers may be open-sequence's, which we cannot see
@@ -188,5 +190,5 @@ def _schedules(overview: Overview) -> Iterator[Finding]:
             text = f"The schedule {schedule.name} is {format_age(schedule.overdue_ms)} overdue"
             yield Finding("overdue", f"{text}." if declared else f"{text}, and no live worker has it.", run)
         elif schedule.last_outcome == "failed":
-            error = redact((schedule.last_detail or "").partition("\n")[0][:200])
+            error = headline(schedule.last_detail)
             yield Finding("schedule_failed", f"The schedule {schedule.name} failed: {error}", run)

@@ -10,7 +10,7 @@ from seqctl.fleet.schedules import ScheduleRecord, list_schedules
 from seqctl.jobs.shelf import JobCounts
 from seqctl.messages.driver import Counts
 from seqctl.policy.options import BUILT_IN_QUEUES
-from seqctl.policy.units import format_age, format_time
+from seqctl.policy.units import format_time
 from seqctl.stores import Stores
 
 
@@ -34,9 +34,7 @@ class QueueRow:
         return self.depth - self.ready - self.active
 
     def pause_text(self, now: int) -> str:
-        reason, until = self.pause or (None, None)
-        length = f" for another {format_age((until - now) / 1000)}" if until else ""
-        return f"{self.queue} is paused{length}: {reason or 'no reason given'}"
+        return self.pause.describe(self.queue, now) if self.pause else ""
 
     def as_json(self) -> dict[str, Any]:
         reason, until = self.pause or (None, None)
@@ -64,6 +62,13 @@ class Overview:
     @property
     def working(self) -> list[WorkerRecord]:
         return [worker for worker in self.workers or () if worker.working]
+
+    def is_served(self, row: QueueRow) -> bool | None:
+        """Whether a live worker takes from this queue. None when its workers may be ones that we cannot see."""
+        if any(worker.handles(row.kind, row.queue) for worker in self.working):
+            return True
+        unseen = self.workers is None or (self.job_locks is not None and row.kind == "messages")
+        return None if unseen else False
 
 
 def look(stores: Stores, only: Collection[str] | None = None, *, in_worker: bool = False) -> Overview:
@@ -111,7 +116,10 @@ def _job_rows(counts: Sequence[JobCounts]) -> list[QueueRow]:
             continue
         row.depth += count.total
         if count.stage in ("active", "detached"):
-            row.active += count.total
+            row.active += count.total - count.lost
+            if count.lost:  # nobody is running these: they wait for a worker like any other
+                row.ready += count.lost
+                row.oldest_ms = max(row.oldest_ms or 0, (count.lost_for_us or 0) // 1000)
         elif count.due:
             row.ready += count.due
             row.oldest_ms = max(row.oldest_ms or 0, count.oldest_us // 1000)

@@ -7,9 +7,8 @@ from seqctl.fleet.registry import Registry, WorkerRecord
 from seqctl.jobs.record import JobRecord
 from seqctl.jobs.store import JobStore, TypeLimits
 from seqctl.monitor.findings import Finding
-from seqctl.monitor.overview import QueueRow
 from seqctl.policy import rate
-from seqctl.policy.text import plural, redact
+from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_duration, format_time
 from seqctl.stores import Stores
 
@@ -23,7 +22,7 @@ def reasons(stores: Stores, job: JobRecord) -> list[Finding]:
         return [_not_pending(job, workers, now)]
     found = list(_timing(job, now))
     if pause := stores.pauses()["jobs"].get(job.queue):
-        text = QueueRow(job.queue, "jobs", pause=pause).pause_text(now)
+        text = pause.describe(job.queue, now)
         found.append(Finding("paused", f"The queue {text}", f"seqctl queues resume {quote(job.queue)}"))
     types = store.types()
     found += _workers(job, [worker for worker in workers if worker.working])
@@ -35,7 +34,7 @@ def reasons(stores: Stores, job: JobRecord) -> list[Finding]:
 
 
 def _error(job: JobRecord) -> str:
-    return redact((job.error or "no error was recorded").partition("\n")[0][:200])
+    return headline(job.error) or "no error was recorded"
 
 
 def _not_pending(job: JobRecord, workers: Sequence[WorkerRecord], now: int) -> Finding:

@@ -5,13 +5,16 @@ from functools import lru_cache
 from hashlib import blake2s
 from typing import NamedTuple
 
+from seqctl.policy.text import headline
+
 _VARYING = re.compile(
     r"""
       (?P<url>\b[a-z][a-z0-9+.-]{1,15}://[^\s'"<>]*[^\s'"<>.,:;)] | (?<=url:\ )/\S*)
     | (?P<path>(?<![\w./])(?:/[\w.@%+=-]+){2,}/?)
     | (?P<name>\b(?:utf|sha|ipv|base|int|float|latin)-?\d{1,3}\b)
     | (?P<status>(?:\b(?:HTTP(?:/[\d.]+)?|status|code|error|errno|exit|signal|smtp\w*|returned|responded)
-                    (?:\ with)?[\ :=_(\['"]{0,4}|^)(?:[1-5]\d\d|(?<!^)\d{1,2})(?![\w.-]|\ ?m?s\b)
+                    (?:\ with)?[\ :=_(\['"]{0,4}|^)(?:[1-5]\d\d|(?<!^)\d{1,2})(?![\w-]|\.\d|\ ?m?s\b)
+                 | \b(?:got|received|answered)\ (?:an?\ )?[45]\d\d\b(?![.,]\d|\ (?:bytes|rows|items)\b)
                  | \b[45]\d\d(?=,\ message= | ,\ b['"] | [:,]?\ (?-i:Bad|Client|Conflict|Forbidden|Gateway|Gone
                     |Internal|Method|Not|Payment|Precondition|Request|Server|Service|Too|Un[aps])))
     | (?P<email>[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+)
@@ -45,6 +48,6 @@ def _named(pattern: str) -> Cause:
 @lru_cache(maxsize=4096)
 def cause_of(error: str | None) -> Cause:
     """The cause of an error. Its id depends on the text alone, so it is the same in every store."""
-    line = (error or "").strip().partition("\n")[0][:1000]
+    line = headline((error or "").strip(), 1000)
     # Cut after masking too, so that where a long message ends does not depend on the length of its ids.
     return _named(_VARYING.sub(_mask, line)[:300] or "(no reason given)")

@@ -18,6 +18,16 @@ _encode = msgspec.json.Encoder().encode
 decode: Callable[[bytes | str], Any] = msgspec.json.Decoder().decode
 
 
+def _number(text: str) -> float | msgspec.Raw:
+    if not math.isfinite(number := float(text)):
+        raise ValueError("a number is out of range")
+    return number if len(text) < 16 or repr(number) == text else msgspec.Raw(text)
+
+
+# For payloads on their way into or out of a store: a number with more digits than a float stays as written.
+decode_exactly: Callable[[bytes | str], Any] = msgspec.json.Decoder(float_hook=_number).decode
+
+
 def encode(payload: Any, *, allow_nul: bool = True) -> bytes:
     """Compact JSON on one line. Postgres cannot hold NUL in a message, so no backend accepts it there."""
     try:
@@ -34,7 +44,7 @@ def encode(payload: Any, *, allow_nul: bool = True) -> bytes:
         )
     # The encoder writes NaN as null, and deep nesting takes many brackets: most payloads need no walk.
     if b"null" in raw or (len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH):
-        _check_values(msgspec.to_builtins(payload, str_keys=True))
+        _check_values(msgspec.to_builtins(payload, str_keys=True, enc_hook=str))
     if not allow_nul and b"\\u0000" in raw and _NUL.search(raw):
         raise InvalidInputError("A message cannot hold a NUL character. Remove it, or encode it as base64.")
     return raw
@@ -70,7 +80,7 @@ def _check_values(value: Any) -> None:
 def parse(text: bytes | str) -> Any:
     """The value of JSON that a person typed or saved."""
     try:
-        return decode(text)
+        return decode_exactly(text)
     except RecursionError:
         raise InvalidInputError(_TOO_DEEP) from None
     except ValueError as error:
@@ -80,7 +90,7 @@ def parse(text: bytes | str) -> Any:
         raise InvalidInputError(f"Not valid JSON: {cause}.{note}") from None
 
 
-def readable(raw: bytes) -> Any:
+def readable(raw: bytes, decode: Callable[[bytes], Any] = decode) -> Any:
     """The value of a stored payload; a corrupt one comes back as its text, so listings still work."""
     try:
         return decode(raw)

@@ -61,5 +61,10 @@ def storable(text: str, limit: int = MAX_ERROR_CHARS) -> str:
     return text[:half] + mark + text[-half:]
 
 
+def headline(error: str | None, limit: int = 300) -> str:
+    """The first line of an error, short and without secrets, for a log or a table."""
+    return redact((error or "").partition("\n")[0][:MAX_ERROR_CHARS])[:limit]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

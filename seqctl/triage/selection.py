@@ -10,6 +10,7 @@ from typing import Any
 from seqctl.errors import InvalidInputError
 from seqctl.policy import payloads
 from seqctl.policy.causes import cause_of
+from seqctl.policy.text import redact
 from seqctl.policy.units import format_time, parse_moment
 from seqctl.triage.shelf import Record, Scope, Shelf, number_of
 
@@ -149,7 +150,7 @@ def group_by_cause(records: Iterator[Record]) -> list[Group]:
         if cause not in groups and len(groups) >= MAX_CAUSES:
             cause, pattern = "other", "(too many causes to tell apart)"
         if (group := groups.get(cause)) is None:
-            group = groups[cause] = Group(cause, pattern, record.error, at, at)
+            group = groups[cause] = Group(cause, pattern, record.error and redact(record.error), at, at)
         group.count += 1
         group.queues.add(record.queue)
         if at > group.last_at:

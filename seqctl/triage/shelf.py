@@ -57,9 +57,14 @@ class Record(msgspec.Struct, gc=False):
         raise NotImplementedError
 
     @property
+    def place(self) -> str:
+        """What an import cannot change."""
+        return self.queue
+
+    @property
     def fingerprint(self) -> int:
         """The same for a record and for its export, wherever that is imported and however it is edited."""
-        return digest(f"{type(self).__name__} {self.number} {self.queue} {self.created_at // 1000}")
+        return digest(f"{type(self).__name__} {self.number} {self.created_at // 1000}")
 
 
 class Scope(NamedTuple):
@@ -73,9 +78,6 @@ class Scope(NamedTuple):
 
 class Shelf(Protocol):
     """Bulk methods work in short batches, each atomic, and yield how many each one changed."""
-
-    noun: str
-    label: str
 
     def now(self) -> int: ...
 

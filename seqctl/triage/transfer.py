@@ -3,7 +3,7 @@
 import os
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +14,7 @@ from seqctl.errors import InvalidInputError, SeqctlError
 from seqctl.policy import options, payloads
 from seqctl.policy.text import MAX_ERROR_CHARS, redact, storable
 from seqctl.policy.units import parse_time
-from seqctl.triage.shelf import NumberSet, Record, Scope, Shelf, digest, number_of
+from seqctl.triage.shelf import NumberSet, Record, Scope, Shelf, number_of
 
 _encode = msgspec.json.Encoder().encode
 _MAX_EDIT_BYTES = 16 << 20
@@ -24,7 +24,9 @@ def export(records: Iterable[Record], file: IO[bytes]) -> "array[int]":
     """Write JSON Lines. Returns the numbers of the records written."""
     written = array("q")
     for record in records:
-        file.write(_encode(record.as_json()) + b"\n")
+        document = record.as_json()
+        document["payload"] = payloads.readable(record.raw, payloads.decode_exactly)
+        file.write(_encode(document) + b"\n")
         written.append(record.number)
     file.flush()
     return written
@@ -94,37 +96,50 @@ def count_field(document: Mapping[str, Any], key: str) -> int:
 
 
 def _content(record: Record) -> int:
-    return digest(f"{record.fingerprint} {_encode(payloads.readable(record.raw))!r}")
+    return hash((record.fingerprint, _encode(payloads.readable(record.raw, payloads.decode_exactly))))
 
 
-def import_records(
-    shelf: Shelf, batches: Iterator[list[Record]], tally: Counter[str], advance: Callable[[int], None]
-) -> None:
-    """Add the records that are new, and give those still in the store their edited payloads.
+class Import:
+    """Adds the records that are new, and gives those still in the store their edited payloads."""
 
-    `tally` counts `added`, `updated` and `skipped` as it goes, so it is right after an interruption too.
-    """
-    present, contents = NumberSet(), NumberSet()
-    for record in chain.from_iterable(shelf.scan(Scope())):
-        present.add(record.fingerprint)
-        contents.add(_content(record))
-    edits: dict[int, bytes] = {}
+    def __init__(self, shelf: Shelf) -> None:
+        self.tally = Counter(added=0, updated=0, skipped=0)  # right after an interruption too
+        self._shelf = shelf
+        self._present, self._places, self._contents = NumberSet(), NumberSet(), NumberSet()
+        self._edits: dict[int, bytes] = {}
+        self._empty = True
+        for record in chain.from_iterable(shelf.scan(Scope())):
+            self._present.add(fingerprint := record.fingerprint)
+            self._places.add(hash((fingerprint, record.place)))
+            self._contents.add(_content(record))
+            self._empty = False
 
-    def apply_edits() -> None:
-        updated = shelf.edit(edits) if edits else 0
-        tally.update(updated=updated, skipped=len(edits) - updated)
-        edits.clear()
+    def _has(self, record: Record) -> bool:
+        return not self._empty and record.fingerprint in self._present
 
-    for batch in batches:
-        new, waiting = [], len(edits)
+    def parse(self, document: Any) -> Record:
+        record = self._shelf.parse(document)
+        if self._has(record) and hash((record.fingerprint, record.place)) not in self._places:
+            raise InvalidInputError(
+                f"{record.id} is still in the store, where only its payload can be edited. Remove it first."
+            )
+        return record
+
+    def store(self, batch: list[Record]) -> None:
+        new, edits = [], {}
         for record in batch:
-            if record.fingerprint not in present:
+            if not self._has(record):
                 new.append(record)
-            elif _content(record) not in contents:
+            elif _content(record) not in self._contents:
                 edits[record.number] = record.raw
-        added = shelf.restore(new, once=True) if new else 0
-        tally.update(added=added, skipped=len(batch) - added - (len(edits) - waiting))
-        if len(edits) > waiting and sum(map(len, edits.values())) + 100 * len(edits) > _MAX_EDIT_BYTES:
-            apply_edits()
-        advance(len(batch))
-    apply_edits()
+        added = self._shelf.restore(new, once=True) if new else 0
+        self.tally.update(added=added, skipped=len(batch) - added - len(edits))
+        self._edits |= edits
+        if edits and sum(map(len, self._edits.values())) + 100 * len(self._edits) > _MAX_EDIT_BYTES:
+            self.finish()
+
+    def finish(self) -> None:
+        """Edits wait until there are many, since Redis takes a pass over a whole list for them."""
+        updated = self._shelf.edit(self._edits) if self._edits else 0
+        self.tally.update(updated=updated, skipped=len(self._edits) - updated)
+        self._edits.clear()

@@ -1,6 +1,8 @@
 """Putting a worker together: the handlers that were asked for, and a source of work for each kind."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -77,7 +79,9 @@ class _Assembly:
             )
         if consumers:
             self._add_consumers(consumers)
-        owner = self._settings.app or ""
+        owner = (
+            self._settings.app or f"{Path.cwd()} {sys.argv[0]}"
+        )  # so that no app forgets another's schedules
         if planned:
             handlers = [made.of_schedule(name, schedule) for name, schedule in planned.items()]
             source = schedules.ScheduleSource(

@@ -12,7 +12,7 @@ from seqctl.fleet.timing import Timing
 from seqctl.jobs.producing import enqueueing
 from seqctl.messages.locks import RowLocks
 from seqctl.messages.rows import RowCheck
-from seqctl.messages.sweeps import SEQUENCE_SWEEPS, Sweep, run_sweep
+from seqctl.messages.sweeps import SEQUENCE_SWEEPS, BadRowsError, Sweep, run_sweep
 from seqctl.policy import options, payloads
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.options import Options
@@ -97,6 +97,11 @@ class Handlers:
         choices = self._choices
         consumers = {} if choices.external else self._declared.consumers
         tables = self._tables(self._settings.queues, [] if choices.type else choices.queues)
+        of_jobs = (
+            *(function.options for function in self._declared.jobs.values()),
+            *self._settings.types.values(),
+        )
+        used = {*consumers, *options.BUILT_IN_QUEUES, *(given.get("queue", "default") for given in of_jobs)}
         handlers = []
         for queue in dict.fromkeys([*consumers, *tables]):
             table = tables.get(options.check("queue", queue), {})
@@ -109,6 +114,8 @@ class Handlers:
                 handler = _handler("messages", queue, queue, consumer.function, given, lease_ms)
                 handler.on_exhausted = consumer.on_exhausted.call if consumer.on_exhausted else None
                 handlers.append(self._with_row_check(handler, consumer))
+            elif queue not in used and (close := suggestion(queue, used)):
+                choices.log.note("warning", f"[queues.{queue}] matches no handler.{close}", level="warning")
         return handlers
 
     def _with_row_check(self, handler: Handler, consumer: Consumer) -> Handler:
@@ -178,5 +185,11 @@ def _enqueue(stores: Stores, action: Enqueue, tick: Tick) -> None:
 
 
 def _sweep(stores: Stores, sweep: Sweep, tick: Tick) -> None:
-    sent, skipped, tick.position = run_sweep(sweep, stores.database("Sweeps"), stores.driver, tick.position)
+    try:
+        sent, skipped, tick.position = run_sweep(
+            sweep, stores.database("Sweeps"), stores.driver, tick.position
+        )
+    except BadRowsError as error:
+        tick.position = error.position
+        raise
     tick.detail = f"sent {sent:,}, skipped {skipped:,} already queued or dead"

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from hashlib import blake2s
 
 import aiohttp
 from yarl import URL
@@ -62,8 +63,9 @@ class HttpHandler:
                 skip_auto_headers=["Accept-Encoding"],
                 headers={"Content-Type": "application/json", "User-Agent": f"seqctl/{__version__}"},
             )
-        # Jobs and messages count their ids separately, so one receiver could see the same number from each.
-        key = work.id if work.handler.kind == "jobs" else f"message-{work.id}"
+        key = work.id
+        if work.handler.kind == "messages":  # their ids start again after a flush or a change of backend
+            key = f"message-{key}-{blake2s(work.queue.encode() + work.raw, digest_size=8).hexdigest()}"
         headers = {
             "Idempotency-Key": key,
             "Seqctl-Attempt": str(work.attempt),

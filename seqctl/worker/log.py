@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from seqctl.fleet.registry import DURATION_BUCKETS_S, Tally
-from seqctl.policy.text import printable, redact
+from seqctl.policy.text import headline, printable, redact
 from seqctl.policy.units import format_duration, format_time
 from seqctl.work import Handler, Work
 
@@ -109,7 +109,7 @@ class Log:
     def _outcome(self, work: Work) -> None:
         outcome, took_ms = work.outcome, work.duration_s * 1000
         word = _word(work.handler, outcome.kind)
-        error = outcome.error and outcome.error.partition("\n")[0][:300]
+        error = headline(outcome.error) or None
         attempt = f"{'read' if work.handler.kind == 'messages' else 'attempt'} {work.attempt}"
         text = {
             "completed": f"in {format_duration(took_ms)}",

@@ -272,6 +272,9 @@ class Worker:
         """Why this worker is not doing its work; None when it is."""
         return heartbeat.trouble_of(self.pumps) or (str(self._error) if self._error else None)
 
+    def unready(self) -> str | None:
+        return "It is stopping." if self._crew.stopping else self.trouble()
+
     def report(self) -> Report:
         running = self._runner.running.copy() if self._runner else ()
         return heartbeat.report_of(self._crew, running, self.is_online(), self.trouble())

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+from seqctl.policy.options import consumer_options
+
 
 def waits(seqctl, *flags):
     return [tuple(row.values()) for row in seqctl("backoff", *flags, "--json").json]
@@ -49,3 +51,7 @@ def test_retry_after(seqctl):
 def test_bad_numbers(seqctl):
     for flags in (["--base", "-1"], ["--max", "nan"], ["--attempts", "0"], ["--base", "1e400"]):
         seqctl("backoff", *flags, code=2)
+
+
+def test_max_attempts_in_a_queues_table_limits_its_reads_too():
+    assert consumer_options("q", {"max_attempts": 20})["max_reads"] == 20

@@ -10,9 +10,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from seqctl import App
+from seqctl.fleet.registry import Registry, Report, Tally
 from seqctl.monitor import server as server_module
-from seqctl.monitor.health import Limits, problems
+from seqctl.monitor.health import Thresholds, problems
 from seqctl.monitor.server import Server
+from seqctl.testing import Harness
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 
@@ -108,9 +110,34 @@ def test_thresholds_set_the_exit_code_from_the_store_and_from_a_url(seqctl, lite
 
 def test_no_comfort_where_nothing_was_checked():
     waiting = {"queues": [{"queue": "q", "depth": 1, "oldestMs": 61_000}], "jobs": {}}
-    assert len(problems(waiting, Limits(None, None, 0, 1))) == 2  # open-sequence reports neither
-    assert problems(waiting | {"workers": 0}, Limits(None, None, None, None))
-    assert not problems(waiting | {"workers": 0}, Limits(None, None, None, 0))
+    assert len(problems(waiting, Thresholds(None, None, 0, 1))) == 2  # open-sequence reports neither
+
+
+@pytest.mark.parametrize("held_by_a_lost_worker", [False, True])
+def test_work_that_nobody_takes_is_unhealthy(seqctl, lite, held_by_a_lost_worker):
+    app = App()
+    app.job("t")(print)
+    with Harness(app, db_dsn=lite.settings.db_dsn) as harness:
+        harness.clock.advance(-3_600_000)
+        app.enqueue("t")
+        if held_by_a_lost_worker:
+            assert app.worker().pumps[0].source.exchange([], {"default": 1}).claimed
+    Registry(lite.stores.db).heartbeat(
+        "another", Report(tallies=[Tally("jobs", "x", "other")]), draining=False
+    )
+    assert "no live worker takes it" in seqctl("health", code=1).out
+    seqctl("health", "--min-workers", 0)
+    seqctl("health", "--min-workers", 0, "--max-age", "1m", code=1)
+
+
+def test_a_closed_pipe_does_not_hide_a_failure(lite, spawn):
+    child = spawn("health", "--min-workers", 1)
+    child.stdout.close()
+    assert child.wait() == 1
+
+
+def test_a_url_with_a_password_is_refused_unprinted(seqctl):
+    assert "hunter22" not in seqctl("health", "--url", "http://:hunter22@127.0.0.1:1", code=2).err
 
 
 def test_an_unreachable_store_is_never_healthy(seqctl):

@@ -139,6 +139,25 @@ def test_on_a_terminal_bare_requeue_previews_and_asks(lite, spawn, answer, left)
     assert child.returncode == lite.driver.counts()["q"].dead == left
 
 
+def test_a_piped_payload_is_not_silently_dropped(lite, spawn):
+    Path("payload").write_text("7")
+    for arguments, code in (([], 2), (["-"], 0)):
+        with open("payload") as stdin:
+            assert spawn("queues", "send", "q", *arguments, stdin=stdin).wait() == code
+    assert [message.payload for message in lite.driver.read("q", count=5)] == [7]
+
+
+def test_init_saves_what_it_was_given_or_refuses(seqctl):
+    seqctl("init", "--db", "sqlite:///x.db", "--redis", f"cache:6380,password={PASSWORD}", code=2)
+    assert not Path("seqctl.toml").exists()
+    seqctl("init", "--db", "sqlite:///x.db", "--config", "sub/s.toml")
+    assert "sqlite x.db" in seqctl("status", "--config", "sub/s.toml").err
+
+
+def test_a_database_without_our_tables_is_refused_beside_redis_too(seqctl, postgres_dsn, redis_dsn):
+    seqctl("health", "--db", postgres_dsn, "--backend", "redis", "--redis", redis_dsn, code=2)
+
+
 def test_a_closed_pipe_is_no_error(lite, spawn):
     lite.enqueue_many("t", range(5000))
     child = spawn("jobs", "list", "--all")

@@ -3,6 +3,7 @@
 import json
 import signal
 import stat
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -144,6 +145,28 @@ def test_an_edited_export_updates_in_place_and_imports_into_another_store(seqctl
     assert (
         "line 10" in seqctl(incident.group, "import", "-", *other, stdin=edited + b'\n{"id": 1}', code=2).err
     )
+
+
+def test_an_edit_outside_the_payload_is_refused_not_doubled(seqctl, incident):
+    edited = seqctl(incident.group, "export").out.replace('"hooks"', '"other"').encode()
+    assert "only its payload" in seqctl(incident.group, "import", "-", stdin=edited, code=2).err
+    assert len(numbers(seqctl, incident)) == 9
+
+
+def test_long_numbers_keep_their_digits(seqctl, app):
+    id = seqctl("queues", "send", "q", "[12345678901234567.89, null]").out.strip()
+    app.driver.archive(id, "gone")
+    seqctl("dead", "remove", id, "--export", "saved")
+    seqctl("dead", "import", "saved")
+    assert "[12345678901234567.89,null]" in seqctl("dead", "export").out
+
+
+def test_secrets_in_another_programs_reasons_are_not_shown(seqctl, lite):
+    lite.driver.archive(lite.send("q", 1), "gone")
+    with closing(lite.stores.db.connect()) as file:
+        file.execute("update seq_queue_dead set reason = 'password=hunter22 at postgres://u:hunter22@db'")
+    for command in ("dead causes", "dead list", "dead show 1", "dead export", "status"):
+        assert "hunter22" not in seqctl(*command.split()).out + seqctl(*command.split(), "--json").out
 
 
 def test_ctrl_c_stops_between_batches_and_says_how_far_it_got(seqctl, app, monkeypatch):

@@ -52,6 +52,20 @@ def test_waiting_work_is_blamed_on_the_right_thing(seqctl, lite, yesterday):
     assert "Add a replica or raise SEQ_CONCURRENCY" in found(seqctl)["behind"]["text"]
 
 
+def test_a_depth_that_grows_while_workers_are_up(lite):
+    pretend_worker(lite, "messages", "q", "q", 8)
+    workers, trends = Registry(lite.stores.db).all(), Trends()
+    for second in range(6):
+        overview = Overview(0, [QueueRow("q", "messages", 10 + second, 10, oldest_ms=5000)], workers=workers)
+        trends.add(overview, second)
+        texts = [
+            finding.text for finding in findings.Examiner(lite.stores).examine(overview, trends).findings
+        ]
+        assert len(texts) == (second == 5)
+    assert "q is growing" in texts[0]
+    assert "Add a replica or raise SEQ_CONCURRENCY" in texts[0]
+
+
 def test_a_type_without_a_handler_is_not_called_a_slow_worker(seqctl, lite, yesterday):
     yesterday.app.enqueue("orphan")
     pretend_worker(lite, "jobs", "t", "default", 0)

@@ -108,3 +108,10 @@ def test_an_error_that_cannot_describe_itself_is_named():
             raise SystemExit
 
     assert describe(Broken()).startswith("Broken: ") and describe(KeyError()) == "KeyError"
+
+
+@pytest.mark.parametrize(
+    "text", ["Request failed with status code {}.", "got {} from the receiver", "received a {}"]
+)
+def test_a_status_in_a_sentence_is_kept(text):
+    assert cause_of(text.format(503)).id != cause_of(text.format(410)).id

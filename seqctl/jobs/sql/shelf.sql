@@ -54,8 +54,11 @@ returning id;
 -- name: tallies
 count(*), count(*) filter (where run_at <= {now}), {now} - min(run_at)
 
+-- name: lost_tallies
+count(*) filter (where lease_until <= {now}), {now} - min(lease_until)
+
 -- name: counts report
-select queue, type, state, $tallies, count(*) filter (where lease_until <= {now})
+select queue, type, state, $tallies, $lost_tallies
 from seqctl.jobs group by queue, type, state;
 
 -- name: key_holder

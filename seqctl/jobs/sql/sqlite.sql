@@ -10,9 +10,9 @@ select rowid as place, run_at, id from seqctl.jobs {using seqctl_jobs_ready} whe
 
 -- name: counts report
 -- SQLite groups by sorting. The claim index has most jobs in order already, so only the rest are sorted.
-select queue, type, 'ready', $tallies, 0 from seqctl.jobs {using seqctl_jobs_ready} where state = 'ready' group by queue, type
+select queue, type, 'ready', $tallies, 0, null from seqctl.jobs {using seqctl_jobs_ready} where state = 'ready' group by queue, type
 union all
-select queue, type, state, $tallies, count(*) filter (where lease_until <= {now}) from (
+select queue, type, state, $tallies, $lost_tallies from (
     select queue, type, state, run_at, lease_until from seqctl.jobs {using seqctl_jobs_active} where state = 'active'
     union all
     select queue, type, state, run_at, lease_until from seqctl.jobs {using seqctl_jobs_line} where state in ('new', 'parked')
