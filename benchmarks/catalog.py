@@ -85,7 +85,7 @@ class System:
 
 def seqctl_on(store, kind):
     work = SEQCTL_WORK[store, kind]
-    return System("seqctl", store, 100_000, work, {"concurrency": 1000}, {"concurrency": 10}, kind)
+    return System("seqctl", store, 100_000, work, {"concurrency": 2000}, {"concurrency": 10}, kind)
 
 
 PEERS = {

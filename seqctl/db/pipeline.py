@@ -28,13 +28,18 @@ _SCANS = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_incremen
 _SETTINGS = {
     **dict.fromkeys(_SCANS, "off"),
     "plan_cache_mode": "force_generic_plan",
-    "jit": "off",
+    "jit": "off",  # these two: a tiny table that must be scanned now looks costly enough to deserve them
+    "max_parallel_workers_per_gather": "0",
     "lock_timeout": "8s",
     "statement_timeout": "10min",
     "idle_in_transaction_session_timeout": "10s",  # these two free the locks of a frozen worker
     "tcp_user_timeout": "20s",
 }
-_REPORTING = {**dict.fromkeys(_SCANS, "on"), "plan_cache_mode": "auto"}
+_REPORTING = {
+    **dict.fromkeys(_SCANS, "on"),
+    "plan_cache_mode": "auto",
+    "max_parallel_workers_per_gather": "2",
+}
 
 
 def _fixed(sql: str) -> Bound:

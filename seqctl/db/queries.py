@@ -89,6 +89,8 @@ _MACROS: dict[str, tuple[Callable[[str], str], Callable[[str], str]]] = {
     "for_update": ("for update {}".format, "".format),
     "rowid": ("ctid".format, "rowid".format),
     "using": ("".format, "indexed by {}".format),
+    # Names are compared as bytes: far faster than by locale, and no upgrade of libc can reorder their indexes.
+    "name": ('text collate "C"'.format, "text".format),
     "serial": (
         "bigint generated always as identity primary key".format,
         "integer primary key autoincrement".format,

@@ -7,7 +7,7 @@ from seqctl.db.queries import Rows
 from seqctl.jobs.claims import Claim
 from seqctl.jobs.job import Job
 from seqctl.jobs.lines import Line, Lines, best
-from seqctl.jobs.store import JobStore
+from seqctl.jobs.store import JobStore, Key
 from seqctl.policy.outcomes import COMPLETED
 from seqctl.policy.pacing import Pacer
 from seqctl.work import POLL_S
@@ -22,7 +22,7 @@ class Outlook:
     """
 
     def __init__(self, store: JobStore, queue_of: Mapping[str, str]) -> None:
-        self.inbox: dict[str, list[str]] = {}  # queue -> order keys with jobs that nobody has looked at
+        self.inbox: dict[int, Key] = {}  # by id: keyed jobs that nobody has looked at
         self.paused: set[str] = set()
         self.limited: dict[str, int | None] = {}  # type -> its concurrency, if it has one
         self.blocked: dict[str, int] = {}  # type -> when its limits allow another start
@@ -73,9 +73,7 @@ class Outlook:
         self.paused = {name for what, name, _ in facts if what == "paused"}
         self.limited = {name: detail and int(detail) for what, name, detail in facts if what == "limited"}
         self.inbox = {
-            queue: list({key for (key,) in rows})
-            for queue, rows in zip(self._queues, keys, strict=True)
-            if rows
+            id: (queue, key) for queue, rows in zip(self._queues, keys, strict=True) for id, key in rows
         }
         self._lines.replace(heads, self._store_time)
         self.unsure = bool(self.inbox)

@@ -8,7 +8,7 @@ from seqctl.db.queries import Rows, Statement
 from seqctl.errors import NonRetryableError, StoreError
 from seqctl.jobs.claims import Claim, Claims, in_order
 from seqctl.jobs.job import Job
-from seqctl.jobs.outlook import INBOX_SIZE, Outlook
+from seqctl.jobs.outlook import Outlook
 from seqctl.jobs.store import SUSPECT_FROM, JobStore, TypeLimits, keys_of
 from seqctl.jobs.upkeep import Upkeep
 from seqctl.work import Exchange, Handler, Work
@@ -109,11 +109,8 @@ class JobSource:
     def _admit(self) -> None:
         """Give new keyed jobs their turn before the next claim is planned, or later jobs would overtake them."""
         store, inbox = self._store, self._outlook.inbox
-        keys = {(queue, key) for queue, names in inbox.items() for key in names}
-        admit = (
-            store.queries("admit", queue=q, admitted=names, size=INBOX_SIZE) for q, names in inbox.items()
-        )
-        self._outlook.elected(store.db.run(*store.keyed(keys, *admit))[-1], ())
+        keys, admit = set(inbox.values()), store.queries("admit", ids=list(inbox))
+        self._outlook.elected(store.db.run(*store.keyed(keys, admit))[-1], ())
         inbox.clear()
 
     def _settle(
@@ -126,7 +123,7 @@ class JobSource:
         store, keys = self._store, keys_of(finished)
         settling = store.settling(finished)
         before: list[Statement] = [self._claims.allow] if claims else []
-        changes = store.keyed(keys, *settling)
+        changes = store.keyed(keys, *settling, only_holders=True)
         if not changes and not claims:
             return [], [], []
         results = store.db.run(*before, *changes, *(self._claims.statement(claim, {}) for claim in claims))

@@ -72,14 +72,18 @@ class JobStore:
         self.events = events
         self.queries = db.queries("jobs")
 
-    def keyed(self, keys: Collection[Key], *changes: Statement) -> list[Statement]:
-        """Changes to jobs with these order keys, made safe: lock, change, elect. The last rows are the elected."""
+    def keyed(
+        self, keys: Collection[Key], *changes: Statement, only_holders: bool = False
+    ) -> list[Statement]:
+        """Changes to jobs with these order keys, made safe: lock, change, elect. The last rows are the elected.
+
+        Changes to `only_holders` put no older job behind a holder, and so need not look for one.
+        """
         if not keys:
             return list(changes)
-        lock, demote, elect = (
-            self.queries(name, keys=list(keys)) for name in ("lock_keys", "demote", "elect")
-        )
-        return [lock, *changes, demote, elect]
+        ordered = sorted(keys)  # neighbours in the indexes
+        lock, demote, elect = (self.queries(name, keys=ordered) for name in ("lock_keys", "demote", "elect"))
+        return [lock, *changes, *([] if only_holders else [demote]), elect]
 
     def change(self, keys: Collection[Key], *changes: Statement) -> list[Rows]:
         """Run changes made outside a worker's loop, and wake the workers. Returns the changes' own rows."""

@@ -16,16 +16,16 @@ create table seqctl.jobs (
     attempts integer not null default 0,  -- failures so far
     interruptions integer not null default 0,  -- times in a row that it was lost with its worker
     requires_network integer not null default 1,
-    state text not null,
-    queue text not null,
-    type text not null,
+    state {name} not null,
+    queue {name} not null,
+    type {name} not null,
     lease_until bigint,
     expires_at bigint,
     failed_at bigint,
     progress double precision,
     worker text,
-    order_key text,
-    dedupe_key text,
+    order_key {name},
+    dedupe_key {name},
     external_id text,
     overrides text,  -- JSON: retry and timeout options given to enqueue
     last_error text,

@@ -15,12 +15,7 @@
  where h.order_key is not null and h.state in ('ready', 'active', 'detached') and h.queue = k.queue and h.order_key = k.key)
 
 -- name: admit
-update seqctl.jobs set state = 'parked'
-where id {among
-    select id from (select id, order_key from seqctl.jobs {using seqctl_jobs_new}
-                    where state = 'new' and queue = :queue order by queue, id limit :size) oldest
-    where order_key {in :admitted text}}
-  and state || '' = 'new';
+update seqctl.jobs set state = 'parked' where id {in :ids bigint} and state || '' = 'new';
 
 -- name: demote
 -- An older job has turned up. The state is checked again under the row lock, so a claim that got there first wins.
