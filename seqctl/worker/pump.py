@@ -166,7 +166,7 @@ class Pump:
         elif crew.until and wanted and not self.held and result.wait_s != 0 and self._look_again(activity):
             return 0
         if 0 < len(result.claimed) < _SPLIT_FROM // 2 and not (result.wait_s == 0 and any(free.values())):
-            self._linger(len(result.claimed), min((self.exchanged_at - began) / 2, _MAX_LINGER_S))
+            self._linger(len(result.claimed), min(self.exchanged_at - began, _MAX_LINGER_S))
         return result.wait_s
 
     def _linger(self, count: int, seconds: float) -> None:
