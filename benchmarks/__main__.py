@@ -7,6 +7,7 @@ python -m benchmarks wide order-keys hot-key --store sqlite -n 1000000
 
 import argparse
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -66,6 +67,7 @@ def main():
     args = parse()
     forget_settings()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # users' programs start from bytecode
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     report = Report(args.runs)
     try:
         with servers:

@@ -11,6 +11,7 @@ from benchmarks.report import against
 from benchmarks.trial import Trial
 
 CROWD = 32
+CLEAN_S = 45  # without a snapshot the rate is steady, so a short stretch tells it
 CHECKPOINTS = 5
 
 
@@ -39,7 +40,7 @@ def snapshot(system, args):
                 reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
                 reader.execute("select count(*) from pg_class")
             flow(trial, 10**12)
-            seconds = args.seconds or 600
+            seconds = min(args.seconds or 600, 10**9 if held else CLEAN_S)
             watch(trial, seconds * 0.9)
             before = handled(trial)
             watch(trial, seconds * 0.1)
