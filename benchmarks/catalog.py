@@ -85,7 +85,8 @@ class System:
 
 def seqctl_on(store, kind):
     work = SEQCTL_WORK[store, kind]
-    return System("seqctl", store, 100_000, work, {"concurrency": 2000}, {"concurrency": 10}, kind)
+    best = {"concurrency": 1000 if store == "redis" else 2000}
+    return System("seqctl", store, 100_000, work, best, {"concurrency": 10}, kind)
 
 
 PEERS = {

@@ -116,7 +116,18 @@ class Sqlite(Database):
 
     def _run(self, statements: Sequence[Statement]) -> list[Rows]:
         writes = any(query.writes and query.sql for query, _ in statements)
-        return self._patiently(self._write if writes else self._execute, statements)
+        if writes:
+            return self._patiently(self._write, statements)
+        return self._patiently(
+            self._report if statements and statements[-1][0].report else self._execute, statements
+        )
+
+    def _report(self, connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Rows]:
+        connection.execute("pragma temp_store = file")  # it may sort a whole table
+        try:
+            return self._execute(connection, statements)
+        finally:
+            connection.execute("pragma temp_store = memory")
 
     def _write(self, connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Rows]:
         began = _begin(connection)
