@@ -12,6 +12,8 @@ RIVALS = PEERS | {"typer": TYPER}
 
 
 def drain(trial, n):
+    if trial.system.store == "sqlite":
+        trial.spec["handler"] = "threaded"  # a plain function, as huey's is
     return {"per_s": measures.drain(trial, n or trial.system.n)["per_s"]}
 
 

@@ -1,6 +1,7 @@
 """Saves a populated store of each format to tests/formats/VERSION. Run it once, when a schema is released."""
 
 import json
+import os
 import sqlite3
 import subprocess
 import tempfile
@@ -64,6 +65,7 @@ def dump_redis(client):
 
 
 if __name__ == "__main__":
+    os.environ["SEQ_APP"] = "tasks:app"  # schedules record their owner, which would otherwise be a path
     FOLDER.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         populate("sqlite", db_dsn=f"sqlite:///{scratch}/store.db")

@@ -23,7 +23,8 @@ from seqctl.policy.options import CONSUMER, ENQUEUE, JOB, check, check_all
 from seqctl.policy.outcomes import COMPLETED, Outcome, PlainError, after_failure
 from seqctl.settings import Settings, load_settings
 from seqctl.stores import Stores
-from seqctl.triage.shelf import Scope, row_id
+from seqctl.triage.numbers import row_id
+from seqctl.triage.shelf import Scope
 
 if TYPE_CHECKING:
     from seqctl.worker.worker import Worker

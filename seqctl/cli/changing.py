@@ -17,8 +17,9 @@ from seqctl.monitor import names
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration, parse_rate
 from seqctl.triage import transfer
+from seqctl.triage.numbers import number_of
 from seqctl.triage.selection import Preview, Selection, preview
-from seqctl.triage.shelf import Scope, Shelf, number_of
+from seqctl.triage.shelf import Scope, Shelf
 
 Rate = Annotated[str | None, typer.Option(metavar="N/s", help="Stagger the due times, such as 20/s.")]
 

@@ -10,8 +10,9 @@ from seqctl.app import App
 from seqctl.cli import inputs, output
 from seqctl.errors import NotFoundError
 from seqctl.monitor import names
+from seqctl.triage.numbers import NumberSet, number_of
 from seqctl.triage.selection import Selection
-from seqctl.triage.shelf import NumberSet, Record, Shelf, number_of
+from seqctl.triage.shelf import Record, Shelf
 
 _Text = str | None
 

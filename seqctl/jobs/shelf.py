@@ -19,7 +19,8 @@ from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.policy.outcomes import Outcome
 from seqctl.policy.text import MAX_TRACEBACK_CHARS, storable
 from seqctl.policy.units import parse_time
-from seqctl.triage.shelf import Scope, row_id
+from seqctl.triage.numbers import row_id
+from seqctl.triage.shelf import Scope
 from seqctl.triage.transfer import common_fields, count_field
 
 # Each state as a condition. The placeholder is `state` to use the indexes, or an expression to keep off them.

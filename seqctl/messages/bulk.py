@@ -9,7 +9,8 @@ from seqctl.errors import InvalidInputError
 from seqctl.messages.driver import Driver, Stored
 from seqctl.policy import payloads
 from seqctl.policy.text import MAX_ERROR_CHARS, storable
-from seqctl.triage.shelf import Scope, number_of
+from seqctl.triage.numbers import number_of
+from seqctl.triage.shelf import Scope
 
 
 def choose(driver: Driver, queue: str) -> tuple["array[int]", list[Stored]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seqctl.db.database import BusyError, Database
-from seqctl.triage.shelf import digest
+from seqctl.triage.numbers import digest
 
 
 class RowLocks:

@@ -16,7 +16,8 @@ from seqctl.messages.dead import DeadLetter, DeadLetters
 from seqctl.messages.redis_client import RedisClient
 from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.policy.units import format_time, parse_time
-from seqctl.triage.shelf import NumberSet, Scope, digest, number_of
+from seqctl.triage.numbers import NumberSet, digest, number_of
+from seqctl.triage.shelf import Scope
 
 Action = tuple[Any, ...]  # a letter of the dead_edit script, then its values
 

@@ -17,7 +17,8 @@ from seqctl.messages.locks import RowLocks as RowLocks
 from seqctl.messages.message import Message
 from seqctl.policy import payloads
 from seqctl.policy.outcomes import STALE, Outcome
-from seqctl.triage.shelf import Scope, row_id
+from seqctl.triage.numbers import row_id
+from seqctl.triage.shelf import Scope
 
 BUSY = Outcome("busy", 1000)
 

@@ -14,7 +14,8 @@ from seqctl.messages.dead import DeadLetter, DeadLetters
 from seqctl.messages.driver import Changes, Counts, Driver, Read, Stored
 from seqctl.messages.message import Message
 from seqctl.policy.backoff import MAX_DELAY_MS
-from seqctl.triage.shelf import Scope, row_id
+from seqctl.triage.numbers import row_id
+from seqctl.triage.shelf import Scope
 
 
 class SqlDriver(Driver):

@@ -12,7 +12,8 @@ from seqctl.policy import payloads
 from seqctl.policy.causes import cause_of
 from seqctl.policy.text import redact
 from seqctl.policy.units import format_time, parse_moment
-from seqctl.triage.shelf import Record, Scope, Shelf, number_of
+from seqctl.triage.numbers import number_of
+from seqctl.triage.shelf import Record, Scope, Shelf
 
 Test = Callable[[Record], bool]
 

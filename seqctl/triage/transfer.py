@@ -14,7 +14,8 @@ from seqctl.errors import InvalidInputError, SeqctlError
 from seqctl.policy import options, payloads
 from seqctl.policy.text import MAX_ERROR_CHARS, redact, storable
 from seqctl.policy.units import parse_time
-from seqctl.triage.shelf import NumberSet, Record, Scope, Shelf, number_of
+from seqctl.triage.numbers import NumberSet, number_of
+from seqctl.triage.shelf import Record, Scope, Shelf
 
 _encode = msgspec.json.Encoder().encode
 _MAX_EDIT_BYTES = 16 << 20

@@ -116,15 +116,15 @@ INSERT INTO seq.queue_dead VALUES (1, 'mail', '"refuse"', 1, 'HTTP 503 from Zoë
 INSERT INTO seq.queue_messages VALUES (2, 'mail', '"retry"', '2027-01-01 00:00:01+00', 1, '2027-01-01 00:00:00+00');
 INSERT INTO seq.queue_messages VALUES (3, 'mail', '{"n": [1, 2.5, null], "name": "Zoë"}', '2027-01-01 00:01:00+00', 0, '2027-01-01 00:00:00+00');
 INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (4, 1798761600000000, 1798761600000000, 0, 0, 0, 0, 1, 'parked', 'default', 'task', NULL, NULL, NULL, NULL, NULL, 'k', NULL, NULL, NULL, NULL, NULL, '"second"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (1, 1798761600000000, 1798761600000000, 2, 0, 1, 0, 1, 'failed', 'default', 'task', NULL, NULL, 1798761600000000, NULL, '70c0d894f494', NULL, NULL, NULL, NULL, 'HTTP 503 from Zoë''s server', '1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 23, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (1, 1798761600000000, 1798761600000000, 2, 0, 1, 0, 1, 'failed', 'default', 'task', NULL, NULL, 1798761600000000, NULL, '80816797c52f', NULL, NULL, NULL, NULL, 'HTTP 503 from Zoë''s server', '1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
 ', '"refuse"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (3, 1798761601000000, 1798761600000000, 2, 0, 1, 0, 1, 'ready', 'default', 'task', NULL, NULL, NULL, NULL, '70c0d894f494', 'k', NULL, NULL, NULL, 'ConnectionError: HTTP 503 from Zoë''s server', '1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 23, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (2, 1798761600000000, 1798761600000000, 2, 0, 0, 0, 1, 'detached', 'default', 'task', NULL, NULL, NULL, NULL, '80816797c52f', NULL, NULL, 'upload-1', NULL, NULL, NULL, '"detach"');
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (3, 1798761601000000, 1798761600000000, 2, 0, 1, 0, 1, 'ready', 'default', 'task', NULL, NULL, NULL, NULL, '80816797c52f', 'k', NULL, NULL, NULL, 'ConnectionError: HTTP 503 from Zoë''s server', '1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
 ', '"retry"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (2, 1798761600000000, 1798761600000000, 2, 0, 0, 0, 1, 'detached', 'default', 'task', NULL, NULL, NULL, NULL, '70c0d894f494', NULL, NULL, 'upload-1', NULL, NULL, NULL, '"detach"');
 INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (5, 1798761600000000, 1798761600000000, 0, 3, 0, 0, 1, 'ready', 'default', 'task', NULL, 1799761600000000, NULL, NULL, NULL, NULL, 'd', NULL, '{"max_attempts":2}', NULL, NULL, '{"nul":"\u0000"}');
 INSERT INTO seqctl.pauses VALUES ('mail', 'frozen', NULL);
 INSERT INTO seqctl.queues VALUES ('mail');
-INSERT INTO seqctl.schedules VALUES ('nightly', '0 3 * * * UTC', 'call print', '/work/main /work/main/scripts/freeze_formats.py', 1798772400000000, 0, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO seqctl.schedules VALUES ('nightly', '0 3 * * * UTC', 'call print', 'tasks:app', 1798772400000000, 0, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO seqctl.schema_version VALUES (1);
 INSERT INTO seqctl.types VALUES ('task', 'default', NULL, 5, 100, 1000, '{"max_attempts":5,"base_delay_ms":1000,"max_delay_ms":60000,"jitter":false,"delays_ms":null,"spread_ms":0}', '[[1798761600000000,3]]');
 SELECT pg_catalog.setval('seq.queue_messages_id_seq', 3, true);

@@ -1,0 +1,39 @@
+"""Ids and texts as 64-bit numbers, so that a selection of millions fits in memory."""
+
+from array import array
+from collections.abc import Iterable
+from hashlib import blake2b
+
+
+def digest(text: str) -> int:
+    """A stable 63-bit number for a text."""
+    return int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=8).digest()) >> 1
+
+
+def row_id(id: object) -> int | None:
+    """The number that a SQL store keeps an id as; None when it cannot be one of its ids."""
+    text = str(id).strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 40 and int(text) < 2**63 else None
+
+
+def number_of(id: str) -> int:
+    """A number for any id, so that a million of them fit in 8 MB."""
+    number = row_id(id)
+    return -digest(id) if number is None else number
+
+
+class NumberSet:
+    """A set of 64-bit numbers in a tenth of the memory of a `set`."""
+
+    def __init__(self, numbers: Iterable[int] = ()) -> None:
+        self._buckets: dict[int, array[int]] = {}
+        for number in numbers:
+            self.add(number)
+
+    def add(self, number: int) -> None:
+        if (bucket := self._buckets.get(number % 65521)) is None:
+            bucket = self._buckets[number % 65521] = array("q")
+        bucket.append(number)
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._buckets.get(number % 65521, ())
