@@ -9,7 +9,7 @@ demo: $(VENV)/.runtime
 	@echo "To put seqctl on your PATH: . $(abspath $(BIN))/activate"
 
 test: $(VENV)/.dev servers
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
