@@ -86,6 +86,15 @@ def test_a_mistake_is_refused_where_it_is_made(app, declare, message):
         declare(app)
 
 
+def test_an_app_needs_no_store_until_it_is_used_and_then_makes_none():
+    app = App()
+    app.job("t")(print)
+    app.consumer("q")(print)
+    with pytest.raises(InvalidInputError, match="No store is set"):
+        app.enqueue("t")
+    assert not list(Path().iterdir())
+
+
 def test_numbers_and_uuids_are_keys(app):
     with Harness(app) as harness:
         app.enqueue("t", order_key=7, dedupe_key=UUID(int=1))

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from seqctl import NonRetryableError, RetryAfterError
+from seqctl import App, NonRetryableError, RetryAfterError
 from seqctl.policy.text import MAX_ERROR_CHARS, MAX_TRACEBACK_CHARS
 from seqctl.policy.units import parse_time
 from tests.conformance.jobs.stepping import ids
@@ -37,6 +37,18 @@ def test_a_job_is_pending_then_active_then_deleted(app, harness, events):
     assert names(events) == ["enqueued", "started", "completed"]
     assert {(event.job.id, event.job.payload["n"]) for event in events} == {(id, 7)}
     assert events[-1].result == "receipt" and events[-1].duration_ms >= 0
+
+
+def test_an_event_reaches_only_the_app_that_caused_it(app, dsn, harness, events):
+    producer, heard = App(dsn), []
+    producer.stores.db.clock = harness.clock
+    for name in ("enqueued", "started", "completed"):
+        producer.on(name)(heard.append)
+    app.job("t")(lambda job: None)
+    producer.enqueue("t")
+    harness.run()
+    producer.close()
+    assert (names(heard), names(events)) == (["enqueued"], ["started", "completed"])
 
 
 def test_an_id_is_never_reused(app, harness):
@@ -75,6 +87,15 @@ def test_five_attempts_with_jittered_doubling_waits_then_failed(app, harness, ev
     assert job["history"][0]["traceback"].splitlines()[1].endswith("in handler")
     harness.advance(365 * 86_400_000)
     assert len(harness.jobs("failed")) == 1
+
+
+@pytest.mark.parametrize("dsn", ["sqlite"], indirect=True)
+def test_jobs_that_fail_together_do_not_come_back_together(app, harness):
+    app.job("t")(raising(ValueError()))
+    app.enqueue_many("t", range(40))
+    harness.run()
+    waits = {(parse_time(job["run_at"]) - harness.clock()) / 1000 for job in harness.jobs()}
+    assert 500 <= min(waits) < 750 < max(waits) <= 1000
 
 
 def test_a_retry_starts_exactly_when_its_capped_wait_ends(app, harness, worker):

@@ -6,7 +6,9 @@ from collections import Counter
 import pytest
 
 from seqctl import App, NonRetryableError, Rate
+from seqctl.worker import pump
 from tests.conformance.jobs.stepping import ids
+from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize(
@@ -63,6 +65,25 @@ def test_two_a_second_starts_two_two_and_one(app, harness):
     app.enqueue_many("t", range(5))
     assert harness.drain() == 2000
     assert starts == [0, 0, 1000, 1000, 2000]
+
+
+@pytest.mark.parametrize("dsn", ["postgres"], indirect=True)
+def test_a_timer_wakes_a_job_that_the_rate_held_back(app, dsn, monkeypatch):
+    """On SQLite any write wakes a worker, its own heartbeat too, which would hide a missing timer."""
+    monkeypatch.setattr(pump, "POLL_S", 600)
+    app.configure(db_dsn=dsn)
+    ran = []
+    app.job("t", rate=Rate(1, 100))(ran.append)
+    app.enqueue_many("t", range(3))
+    thread = threading.Thread(target=app.run)
+    thread.start()
+    try:
+        wait_for(lambda: len(ran) == 3)
+    finally:
+        app.stop()
+        thread.join()
+        app.close()
+    assert [job.payload for job in ran] == [0, 1, 2]
 
 
 def test_the_rate_window_rolls_across_workers_and_counts_retries(app, harness, worker):

@@ -74,6 +74,16 @@ def test_a_failure_after_the_network_dropped_uses_no_attempt(app, harness, switc
     assert [(event.name, event.error) for event in events[1:]] == [("started", None), ("requeued", None)]
 
 
+def test_without_a_monitor_a_network_error_uses_an_attempt(app, harness):
+    @app.job("t", max_attempts=2)
+    def handler(job):
+        raise OSError("Network is unreachable")
+
+    app.enqueue("t", requires_network=True)
+    harness.drain()
+    assert [job["attempts"] for job in harness.jobs("failed")] == [2]
+
+
 def test_non_retryable_fails_even_offline(app, harness, switch):
     @app.job("t")
     def handler(job):

@@ -19,6 +19,17 @@ def test_the_default_timeout_is_thirty_seconds(app, harness):
     assert timeout_ms == 30_000 and 0 < remaining_ms <= 30_000 and not signalled
 
 
+@pytest.mark.parametrize("toml", ["[queues.slow]\ntimeout_ms = 600_000"])
+def test_a_queues_timeout_covers_its_types_and_no_others(app, harness):
+    seen = {}
+    types = {"a": {"queue": "slow"}, "own": {"queue": "slow", "timeout_ms": 90_000}, "elsewhere": {}}
+    for type, options in types.items():
+        app.job(type, **options)(lambda job: seen.update({job.type: job.timeout_ms}))
+        app.enqueue(type)
+    harness.run()
+    assert seen == {"a": 600_000, "own": 90_000, "elsewhere": 30_000}
+
+
 def test_a_timeout_sets_the_signal_stops_waiting_and_is_retried(app, harness, events):
     release, jobs = threading.Event(), []
 

@@ -1,5 +1,6 @@
 """What the worker does with a consumer's answer."""
 
+import threading
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -68,6 +69,24 @@ def test_policies(app, queue, options, visibility, bounds):
 def test_the_settings_file_overrides_the_code(app):
     Path("seqctl.toml").write_text("[queues.seq_signals]\nmax_reads = 2\ndelays_ms = [40]\n")
     assert fail_until_dead(app, "seq_signals", {"max_reads": 7}, {}) == (60_000, [40])
+
+
+@pytest.mark.parametrize(("variable", "size"), [("", 8), ("2", 2)])
+def test_each_queue_runs_as_many_at_once_as_the_concurrency(app, monkeypatch, variable, size):
+    monkeypatch.setenv("SEQ_CONCURRENCY", variable)
+    together, running = threading.Barrier(2 * size), []
+
+    def consume(message):
+        together.wait(20)
+        running.append(sum(stored.read_count for stored in app.driver.peek(message.queue, 100)))
+        together.wait(20)
+
+    with Harness(app) as harness:
+        for queue in ("a", "b"):
+            app.consumer(queue, max_reads=1)(consume)
+            app.send_many(queue, range(2 * size))
+        harness.run()
+    assert running == [size] * (4 * size)
 
 
 def test_retry_after_sets_the_delay_and_uses_a_read(app, settings_for, kind):

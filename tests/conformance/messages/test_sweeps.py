@@ -7,7 +7,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from seqctl import InvalidInputError
+from seqctl import InvalidInputError, Row
 from seqctl.fleet.schedules import list_schedules
 from seqctl.messages import sweeps
 from seqctl.testing import Harness
@@ -59,6 +59,26 @@ def test_only_rows_without_a_message_or_a_dead_letter_get_one(app, harness):
     assert tick(harness) == "sent 0, skipped 10 already queued or dead"
     assert queued(app) == list(range(2, 11))
     assert {"v": 1, "id": 5} in live_payloads(app.driver, "q")
+
+
+@pytest.mark.parametrize("kind", ["sqlite+memory", "postgres+memory"])
+def test_a_sweep_rebuilds_what_memory_lost_in_a_restart(app, harness):
+    done = []
+    app.sweep("lost", sql=TODO, queue="q", every_ms=1000)
+    harness.run()
+    assert queued(app) == list(range(1, 11))
+
+    @app.consumer("q", row=Row("tasks", key="id", todo={"state": "todo"}))
+    def consume(message):
+        message.conn.execute(f"update tasks set state = 'done' where id = {message.row['id']}")
+        done.append(message.row["id"])
+
+    with Harness(app, db_dsn=app.settings.db_dsn, backend="memory") as restarted:
+        restarted.clock.advance((harness.clock() - restarted.clock()) / 1000)
+        assert queued(app) == []
+        tick(restarted)
+        assert sorted(done) == list(range(1, 11))
+        assert tick(restarted) == "sent 0, skipped 0 already queued or dead"
 
 
 def test_a_pass_is_bounded_and_the_next_goes_on_even_if_rows_stay_undone(app, harness):
