@@ -14,6 +14,7 @@ from seqctl.fleet.registry import Registry, Report, Tally
 from seqctl.monitor import server as server_module
 from seqctl.monitor.health import Thresholds, problems
 from seqctl.monitor.server import Server
+from seqctl.policy.units import format_time
 from seqctl.testing import Harness
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
@@ -57,6 +58,21 @@ def test_both_endpoints_answer_in_the_envelope_and_only_to_their_own_secret(app)
     assert get(f"{url}/metrics", KEY)[0] == 401
     assert get(f"{url}/healthz") == get(f"{url}/readyz") == (200, '{"ok": true}')
     assert json.loads(get(f"{url}/nothing")[1])["error"]["code"] == "NOT_FOUND"
+
+
+def test_both_endpoints_give_each_schedules_last_run_and_the_age_of_the_oldest(lite):
+    app = App()
+    app.schedule("reap", every_ms=60_000)(lambda: None)
+    app.schedule("yearly", cron="0 0 1 1 *")(lambda: None)
+    with Harness(app, db_dsn=lite.settings.db_dsn) as harness:
+        harness.clock.advance(-3_600_000)
+        app.send("seq_sms", 1)
+        harness.run()
+    url = serve(lite)
+    for path, secret in (("/v1/engine/health", KEY), ("/v1/admin/engine/health", TOKEN)):
+        data = json.loads(get(url + path, secret)[1])["data"]
+        assert data["jobs"] == {"reap": format_time(harness.clock()), "yearly": None}
+        assert [(row["queue"], row["oldestMs"] >= 3_600_000) for row in data["queues"]] == [("seq_sms", True)]
 
 
 def test_an_unset_secret_refuses_everyone(lite):

@@ -1,3 +1,4 @@
+import json
 import threading
 from contextlib import contextmanager
 
@@ -78,6 +79,25 @@ def test_bulk_commands_mean_failed_jobs_unless_told_otherwise(seqctl, db_app):
     assert "had not failed" in seqctl("jobs", "retry", id, code=1).out
     assert seqctl("jobs", "remove", "--state", "pending", "--yes", "--json").json["changed"] == 1
     assert "finished, expired or never existed" in seqctl("jobs", "why", id, code=1).err
+
+
+def test_type_and_state_narrow_a_selection(seqctl, lite):
+    def listed(*filters):
+        return [job["id"] for job in seqctl("jobs", "list", *filters, "--json").json]
+
+    lite.job("broken", max_attempts=1)(lambda job: 1 / 0)
+    lite.job("upload")(lambda job: job.detach("x"))
+    failed, detached = lite.enqueue("broken"), lite.enqueue("upload")
+    lite.run(burst=True)
+    active, pending = lite.enqueue_many("broken", range(2))
+    assert lite.worker().pumps[0].source.exchange([], {"default": 1}).claimed
+    for state, id in {"pending": pending, "detached": detached, "failed": failed}.items():
+        assert listed("--state", state) == [id]
+    assert listed("--state", "active") == [detached, active]
+    assert listed("--type", "broken") == [failed, active, pending]
+    assert json.loads(seqctl("jobs", "export", "--state", "pending").out)["id"] == pending
+    assert json.loads(seqctl("jobs", "export", detached).out)["id"] == detached
+    assert seqctl("jobs", "retry", "--type", "upload", "--yes", "--json").json["changed"] == 0
 
 
 def test_detached_jobs(seqctl, db_app):

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from seqctl.policy.units import parse_time
 from tests.support.waiting import wait_for
 
 
@@ -35,6 +36,33 @@ def test_the_six_operations(seqctl, app):
 
     seqctl("dead", "requeue", first, "--to", "other")
     assert seqctl("queues", "peek", "other", "--json").json[0]["read_count"] == 0
+
+
+def test_read_release_and_pause_last_as_long_as_asked(seqctl, lite):
+    def hidden_minutes():
+        return seqctl("queues", "peek", "seq_email", "--json").json[0]["visible_in_ms"] / 60_000
+
+    id = lite.send("seq_email", 1)
+    seqctl("queues", "read", "seq_email")
+    assert 1 < hidden_minutes() <= 2
+    seqctl("queues", "release", id)
+    seqctl("queues", "read", "seq_email", "--visibility", "1h30m")
+    assert 80 < hidden_minutes() <= 90
+    seqctl("queues", "release", id, "--delay", "1h")
+    assert 50 < hidden_minutes() <= 60
+    seqctl("queues", "pause", "seq_email", "--for", "1h")
+    left_us = parse_time(row(seqctl, "seq_email")["paused_until"]) - lite.stores.db.now()
+    assert 50 < left_us / 60e6 <= 60
+
+
+def test_stats_list_a_queue_that_is_only_paused_or_has_only_failed_jobs(seqctl, db_app):
+    db_app.job("t", queue="broken", max_attempts=1)(lambda job: 1 / 0)
+    db_app.enqueue("t")
+    db_app.run(burst=True)
+    seqctl("queues", "pause", "unused", "--force")
+    failed = {"kind": "jobs", "depth": 0, "ready": 0, "oldest_ms": None, "failed": 1}
+    assert failed.items() <= row(seqctl, "broken").items()
+    assert row(seqctl, "unused")["paused"]
 
 
 def test_a_misspelt_queue_is_not_shown_as_empty(seqctl, app):
@@ -85,6 +113,19 @@ def test_move_carries_messages_dead_letters_and_pauses(seqctl, db_app, redis_dsn
     there = row(seqctl, "q", "--backend", "redis", "--redis", redis_dsn)
     assert {"depth": 3, "ready": 2, "dead": 1, "pause_reason": "moving"}.items() <= there.items()
     assert db_app.driver.counts() == {}
+
+
+def test_move_takes_only_the_queues_named_and_nothing_in_a_dry_run(seqctl, lite, tmp_path):
+    other = f"sqlite:///{tmp_path}/other.db"
+    seqctl("init", "--db", other)
+    for queue in "abc":
+        lite.send(queue, 1)
+    seqctl("queues", "move", "a", "b", "--to", other, code=2)
+    assert seqctl("queues", "move", "a", "b", "--to", other, "--dry-run", "--json").json["matched"] == 2
+    assert lite.driver.counts().keys() == {"a", "b", "c"}
+    seqctl("queues", "move", "a", "b", "--to", other, "--yes")
+    assert lite.driver.counts().keys() == {"c"}
+    assert [row(seqctl, queue, "--db", other)["depth"] for queue in "ab"] == [1, 1]
 
 
 @pytest.mark.parametrize(

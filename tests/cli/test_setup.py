@@ -6,7 +6,9 @@ import socket
 import subprocess
 import sys
 import tomllib
+from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -73,6 +75,68 @@ def test_only_some_commands_import_the_app(seqctl, lite):
         seqctl(*command)
     assert "Traceback" not in seqctl("worker", code=2).err
     assert 'tasks.py", line 1' in seqctl("worker", "--debug", code=2).err
+
+
+def test_the_app_comes_from_the_flag_then_the_variable_then_the_file(seqctl, lite):
+    Path("seqctl.toml").write_text('app = "in_file:app"')
+    assert "'in_file'" in seqctl("worker", code=2).err
+    os.environ["SEQ_APP"] = "in_variable:app"
+    assert "'in_variable'" in seqctl("worker", code=2).err
+    assert "'in_flag'" in seqctl("worker", "--app", "in_flag:app", code=2).err
+    assert "'in_flag'" in seqctl("--app", "in_flag:app", "worker", code=2).err
+
+
+def test_burst_leaves_later_work_and_a_worker_takes_only_what_it_was_asked_to(seqctl, lite):
+    Path("tasks.py").write_text(
+        "from seqctl import App\napp = App()\n"
+        "for name in 'abc':\n    app.consumer(name)(repr)\n    app.job(name, queue=name)(repr)\n"
+    )
+
+    def left_after(*flags):
+        seqctl("worker", "--app", "tasks:app", "--burst", *flags)
+        return [
+            (row["queue"], row["kind"]) for row in seqctl("queues", "stats", "--json").json if row["depth"]
+        ]
+
+    for name in "abc":
+        lite.send(name)
+        lite.enqueue(name, queue=name)
+    lite.send("a", delay_ms=3_600_000)
+    assert sorted(left_after("-q", "a", "-q", "b")) == [("a", "messages"), ("c", "jobs"), ("c", "messages")]
+    assert sorted(left_after("--type", "c")) == [("a", "messages"), ("c", "messages")]
+
+
+@pytest.mark.parametrize(("flags", "lease_s"), [([], 30), (["--lease", "10m"], 600)])
+def test_a_job_is_claimed_for_the_length_of_the_lease(seqctl, lite, monkeypatch, flags, lease_s):
+    monkeypatch.setitem(sys.modules, "tasks", SimpleNamespace(app=lite))
+    lease_ends = []
+    lite.job("t")(lambda job: lease_ends.append(lite.stores.jobs.get(job.id).lease_until))
+    lite.enqueue("t")
+    before = lite.stores.db.now()
+    seqctl("worker", "--app", "tasks:app", "--burst", *flags)
+    assert before <= lease_ends[0] - lease_s * 1_000_000 <= lite.stores.db.now()
+
+
+def test_each_command_names_its_store_and_answers_in_json(seqctl, lite):
+    Path("seqctl.toml").write_text('[schedules.s]\nevery_ms = 1000\njob = "t"')
+    lite.job("up")(lambda job: job.detach("x"))
+    lite.enqueue_many("up", range(2))
+    lite.run(burst=True)
+    lite.send_many("q", range(3))
+    commands = """init; status; health; schedules run s; schedules list; queues stats; queues workers;
+        queues send q 1; queues peek q; queues read q; queues release 1; queues delete 1;
+        queues archive 2 --reason r; queues pause q; queues resume q; queues purge q --yes;
+        dead list; dead causes; dead show 2; dead export -o dead; dead remove 2; dead import dead;
+        dead requeue --all --yes; jobs add t; jobs list; jobs show 1; jobs why 1; jobs complete 1; jobs fail 2;
+        jobs causes; jobs export 2 -o jobs; jobs remove 2; jobs import jobs; jobs retry --all --yes"""
+    for command in commands.split(";"):
+        result = seqctl(*command.split(), "--json")
+        assert isinstance(result.json, list | dict), command
+        assert "Store: sqlite store.db" in result.err, command
+
+
+def test_the_version(seqctl):
+    assert seqctl("--version").out == f"seqctl {metadata.version('seqctl')}\n"
 
 
 def test_init_sql_prints_what_init_would_run(seqctl, postgres_dsn):

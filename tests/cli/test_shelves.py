@@ -1,6 +1,7 @@
 """What `dead` and `jobs` share, run against both."""
 
 import json
+import re
 import signal
 import stat
 from contextlib import closing
@@ -65,6 +66,36 @@ def test_list_causes_and_selectors(seqctl, incident):
     assert "HTTP 503" in seqctl(group, "show", listed[0]["id"]).out
     assert "never existed" in seqctl(group, "show", "999", code=1).err
     assert len(seqctl(group, "list", listed[0]["id"], "999", "--json", code=1).json) == 1
+
+
+@pytest.mark.parametrize("group", ["dead", "jobs"])
+def test_list_stops_at_fifty_and_says_so(seqctl, lite, group):
+    lite.driver.archive_many(lite.send_many("q", range(52)), "gone")
+    lite.enqueue_many("t", range(52))
+    for flags, count in (([], 50), (["--limit", 51], 51), (["--limit", 52], 52), (["--all"], 52)):
+        result = seqctl(group, "list", *flags, "--json")
+        assert (len(result.json), "Only the first" in result.err) == (count, count < 52)
+
+
+@pytest.mark.parametrize("incident", ["dead-sqlite", "jobs-sqlite"], indirect=True)
+def test_export_writes_a_new_file_or_stdout(seqctl, incident):
+    export = (incident.group, "export", "--queue", "hooks", "--error", "410")
+    seqctl(*export, "-o", "saved.jsonl")
+    seqctl(incident.group, "export", "-o", "saved.jsonl", code=2)
+    saved = Path("saved.jsonl").read_text()
+    assert sorted(json.loads(line)["payload"]["n"] for line in saved.splitlines()) == [6, 7, 8]
+    assert seqctl(*export, "-o", "-").out == saved
+
+
+def test_piped_output_is_plain_and_whole(seqctl, lite, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    reason = "the receiver said no " * 8 + "twice"
+    id = lite.send("q", 1)
+    lite.driver.archive(id, reason)
+    _, line = seqctl("dead", "list").out.splitlines()
+    assert line.split()[0] == id and reason in line
+    for command in ("dead list", "dead causes", "queues stats", "status"):
+        assert not re.search("[\x1b\u2500-\u257f]", seqctl(*command.split()).out)
 
 
 def test_a_write_by_filter_needs_a_yes_and_never_means_everything_by_accident(seqctl, incident):
