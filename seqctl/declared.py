@@ -58,7 +58,7 @@ class Function:
         if self._decode is None:
             kind = self._payload_type()
             try:
-                self._decode = payloads.decode if kind is Any else msgspec.json.Decoder(kind).decode
+                self._decode = payloads.decoder(kind)
             except (TypeError, NameError) as error:
                 raise InvalidInputError(f"{kind!r} cannot describe a payload: {error}.") from None
         return self._decode

@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 
 from seqctl.errors import InvalidInputError
+from seqctl.policy import models
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 
 _NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 _TOO_DEEP = f"The payload is nested past the limit of {MAX_DEPTH} levels. Flatten it."
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=models.dump).encode
 decode: Callable[[bytes | str], Any] = msgspec.json.Decoder().decode
 
 
@@ -26,6 +27,11 @@ def _number(text: str) -> float | msgspec.Raw:
 
 # For payloads on their way into or out of a store: a number with more digits than a float stays as written.
 decode_exactly: Callable[[bytes | str], Any] = msgspec.json.Decoder(float_hook=_number).decode
+
+
+def decoder(kind: Any) -> Callable[[bytes], Any]:
+    """Decodes payloads as this type, or raises `msgspec.ValidationError`."""
+    return decode if kind is Any else msgspec.json.Decoder(kind, dec_hook=models.load).decode
 
 
 def encode(payload: Any, *, allow_nul: bool = True) -> bytes:
@@ -44,7 +50,7 @@ def encode(payload: Any, *, allow_nul: bool = True) -> bytes:
         )
     # The encoder writes NaN as null, and deep nesting takes many brackets: most payloads need no walk.
     if b"null" in raw or (len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH):
-        _check_values(msgspec.to_builtins(payload, str_keys=True, enc_hook=str))
+        _check_values(msgspec.to_builtins(payload, str_keys=True, enc_hook=_plain))
     if not allow_nul and b"\\u0000" in raw and _NUL.search(raw):
         raise InvalidInputError("A message cannot hold a NUL character. Remove it, or encode it as base64.")
     return raw
@@ -60,6 +66,10 @@ def encode_all(payloads: Iterable[Any], *, allow_nul: bool = True) -> list[bytes
         except InvalidInputError as error:
             raise InvalidInputError(f"Payload {len(raws) + 1}: {error}") from None
     return raws
+
+
+def _plain(value: Any) -> Any:
+    return "" if isinstance(value, msgspec.Raw) else models.dump(value)
 
 
 def _check_values(value: Any) -> None:
