@@ -70,10 +70,17 @@ class RetryAfterError(Exception):
         return "Retry later" if self.delay_ms is None else f"Retry after {self.delay_ms:.0f}ms"
 
 
+_MEANT = {"retry": "requeue", "requeue": "retry", "delete": "remove", "command": "exec", "url": "http"}
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to append to an error about a misspelt name; empty when nothing is close."""
     from difflib import get_close_matches
 
     by_lower = {name.lower(): name for name in known}
-    close = get_close_matches(word.lower(), by_lower, n=1)
+    close = (
+        [meant]
+        if (meant := _MEANT.get(word.lower(), "")) in by_lower
+        else get_close_matches(word.lower(), by_lower, n=1)
+    )
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""

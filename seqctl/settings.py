@@ -50,9 +50,17 @@ class Settings:
         return table or declared or self.concurrency or default
 
 
+def settings_path(config: str | Path | None) -> Path | None:
+    """The file that the flag or the variable names."""
+    if config == "":
+        raise InvalidInputError("--config is empty. Name a file, or leave it out.")
+    named = config or os.environ.get("SEQ_CONFIG")
+    return Path(named) if named else None
+
+
 def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
     """Each setting from its flag, else its variable, else seqctl.toml."""
-    named = config or os.environ.get("SEQ_CONFIG")
+    named = settings_path(config)
     path = Path(named or FILE_NAME).absolute()
     found = bool(named) or path.exists()
     values = _read(path) if found else {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from seqctl.db import dsn, schema
 from seqctl.db.database import Clock, Database
 from seqctl.db.pauses import Pause, Pauses
-from seqctl.errors import InvalidInputError, MissingTablesError
+from seqctl.errors import InvalidInputError, MissingTablesError, StoreError
 from seqctl.jobs.events import Events
 from seqctl.jobs.shelf import JobShelf
 from seqctl.jobs.store import JobStore
@@ -22,6 +22,8 @@ NO_STORE = """No store is set. Choose one:
   try seqctl:           seqctl demo && cd seqctl-demo
   start a project:      seqctl init
   use your database:    export SEQ_DB_DSN=postgresql://user@host/name"""
+_UNUSED_REDIS = "A Redis DSN is set, but is used only with SEQ_QUEUE=redis or --backend redis."
+_GRANT = "Have it granted USAGE on that schema, and SELECT on its tables."
 
 
 def open_database(text: str) -> Database:
@@ -53,11 +55,9 @@ class Stores:
         self.events = events or Events()
         self.db = open_database(settings.db_dsn) if settings.db_dsn else None
         backend = settings.backend or (self.db and self.db.dialect)
+        self.caveats = [_UNUSED_REDIS] if settings.redis_dsn and not settings.backend else []
         if not backend:
-            unused = "\nSEQ_REDIS_DSN is set, but is used only with SEQ_QUEUE=redis." * bool(
-                settings.redis_dsn
-            )
-            raise InvalidInputError(NO_STORE + unused)
+            raise InvalidInputError("\n".join([NO_STORE, *self.caveats]))
         self.backend: str = backend
         self.driver: Driver
         if backend == "memory":
@@ -99,20 +99,33 @@ class Stores:
     def layout(self) -> schema.Layout:
         """Which tables there are. A database with none of ours is an error, not an empty queue."""
         if self.db is None:
-            return schema.Layout(0, False, False)
+            return schema.Layout()
         if self._layout is None or self._layout.version < schema.VERSION:
-            self._layout = schema.inspect(self.db)
+            self._layout = schema.inspect(self.db, partly=True)
         if not any(self._layout):
             raise MissingTablesError(
                 f"{self.db.label} has no seqctl tables. Check the DSN, or run: seqctl init"
             )
         return self._layout
 
+    def unseen(self, *, in_worker: bool = False) -> list[str]:
+        """What a look from this process leaves out, and why."""
+        found = []
+        if self.backend == "memory" and not in_worker:
+            found.append("Messages are not shown: with SEQ_QUEUE=memory they are inside the worker.")
+        if self.layout().forbidden:
+            found.append(
+                f"Jobs, workers and pauses are not shown: this role may not read schema seqctl. {_GRANT}"
+            )
+        return found
+
     def database(self, purpose: str) -> Database:
         """The database, with an up-to-date schema seqctl."""
         if self.db is None:
             raise InvalidInputError(f"{purpose} need a database. Set SEQ_DB_DSN as well as SEQ_REDIS_DSN.")
-        if (version := self.layout().version) < schema.VERSION:
+        if (layout := self.layout()).forbidden:
+            raise StoreError(f"{purpose} are in schema seqctl, which this role may not read. {_GRANT}")
+        if (version := layout.version) < schema.VERSION:
             state = "an older schema" if version else f"no tables for {purpose.lower()}"
             raise MissingTablesError(f"{self.db.label} has {state}. Run: seqctl init")
         return self.db

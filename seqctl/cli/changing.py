@@ -12,7 +12,7 @@ from seqctl.cli import output
 from seqctl.cli.progress import run_batches
 from seqctl.cli.selecting import Chosen, Kind
 from seqctl.cli.writes import Write, report
-from seqctl.errors import InvalidInputError
+from seqctl.errors import InvalidInputError, StoreError
 from seqctl.monitor import names
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration, parse_rate
@@ -84,13 +84,20 @@ def _apply(kind: Kind, change: _Change, chosen: Chosen, write: Write) -> None:
         if change.export:
             saved = transfer.export_to(chain.from_iterable(shelf.scan(scope)), change.export)
             scope = scope._replace(numbers=saved)
-        changed = run_batches(change.verb.capitalize(), matched, change.act(shelf, scope))
+        try:
+            changed = run_batches(change.verb.capitalize(), matched, change.act(shelf, scope))
+        except StoreError:
+            if change.export:
+                output.hint(f"{change.export} is whole, but not everything in it was removed.")
+            raise
 
     overtaken = 0 if write.dry_run else matched - changed
     if write.dry_run:
         text = f"Would {question}. Nothing changed."
     else:
         text = _outcome(change, changed, kind.noun) if matched else f"No {noun} matches, so nothing changed."
+    if not matched and state and not (change.only_state or chosen.selection.state):
+        text += " For other jobs, add --state."
     if overtaken:
         text += f" Skipped {overtaken:,} that changed after the preview."
     if passed_over:

@@ -8,14 +8,16 @@ from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from seqctl.cli import output
-from seqctl.errors import InvalidInputError, UnreachableError
+from seqctl.errors import InvalidInputError, UnreachableError, suggestion
 
 if TYPE_CHECKING:
     from seqctl.app import App
     from seqctl.messages.driver import Driver
     from seqctl.settings import Settings
+    from seqctl.stores import Stores
 
 Command = Callable[..., Any]
 AppFlag = Annotated[str | None, typer.Option(metavar="A", help="Your App, as module:attribute (SEQ_APP).")]
@@ -89,8 +91,17 @@ def sharing(**groups: Command) -> Callable[[Command], Command]:
     return decorate
 
 
-def new_app(**options: Any) -> typer.Typer:
+class Group(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] not in (known := self.list_commands(ctx)):
+            advice = (args[0] != "help" and suggestion(args[0], known)) or f" See: {ctx.command_path} --help"
+            raise InvalidInputError(f"There is no command {args[0]!r}.{advice}")
+        return super().resolve_command(ctx, args)
+
+
+def new_app(cls: type[Group] = Group, **options: Any) -> typer.Typer:
     return typer.Typer(
+        cls=cls,
         add_completion=False,
         rich_markup_mode=None,  # plain help: nothing in it is read as markup, and piped it has no boxes
         pretty_exceptions_enable=False,
@@ -135,6 +146,11 @@ def settings() -> "Settings":
     return load_settings(**given.settings)
 
 
+def announce(stores: "Stores") -> None:
+    for line in (f"Store: {stores.label}", *stores.caveats):
+        output.hint(line)
+
+
 def connect(*, messages: bool = False, reachable: bool = True) -> "App":
     """An app with no handlers, on the store that the settings name. Says which store that is."""
     from seqctl.app import App
@@ -146,7 +162,7 @@ def connect(*, messages: bool = False, reachable: bool = True) -> "App":
             "With SEQ_QUEUE=memory the queues are inside the worker's process, where no command can see them.\n"
             "Use app.driver there, or switch to a store with: unset SEQ_QUEUE; seqctl init"
         )
-    output.hint(f"Store: {app.stores.label}")
+    announce(app.stores)
     try:
         app.stores.layout()
     except UnreachableError:

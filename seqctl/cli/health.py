@@ -35,7 +35,8 @@ def health(
     """Check the queues against thresholds, for a probe or a cron job.
 
     Exits 1 when one is crossed, and 3 when the store cannot be reached. Unless --min-workers is given, it also
-    fails when work has waited a minute and no live worker takes it. --url uses SEQ_ADMIN_TOKEN, or else SEQ_ADMIN_KEY.
+    fails when work has waited a minute and no live worker is seen to take it.
+    --url uses SEQ_ADMIN_TOKEN, or else SEQ_ADMIN_KEY.
 
     Example:
       seqctl health --max-age 5m --max-dead 0 --min-workers 1
@@ -59,8 +60,13 @@ def health(
             for kind, key in (("messages", "queues"), ("jobs", "job_queues"))
             for row in document.get(key, ())
         ]
-        headers = ["QUEUE", "KIND", "DEPTH", "OLDEST"]
-        output.show(output.table(headers, rows, right=headers[2:]) if rows else ["Every queue is empty."])
+        headers, unseen = ["QUEUE", "KIND", "DEPTH", "OLDEST"], document.get("unseen", ())
+        output.show(
+            output.table(headers, rows, right=headers[2:])
+            if rows
+            else ["No queue shown has work." if unseen else "Every queue is empty."]
+        )
+        output.show((line, output.WARN) for why in unseen for line in output.wrapped(why))
         if runs := [[name, at or "never"] for name, at in document["jobs"].items()]:
             output.show(["", *output.table(["SCHEDULE", "LAST RUN"], runs)])
         paused = document.get("paused_queues", {}).items()

@@ -14,7 +14,7 @@ from seqctl.cli import flags, output
 from seqctl.db import dsn, schema
 from seqctl.declared import split_spec
 from seqctl.errors import InvalidInputError, MissingTablesError
-from seqctl.settings import FILE_NAME, VARIABLES, Settings, load_settings
+from seqctl.settings import FILE_NAME, VARIABLES, Settings, load_settings, settings_path
 from seqctl.stores import Stores
 
 commands = flags.new_app()
@@ -54,7 +54,7 @@ def init(
     flags.note(app=app)
     given = dict(flags.given.settings)
     app = given.get("app")
-    path = Path(given.pop("config", None) or os.environ.get("SEQ_CONFIG") or FILE_NAME)
+    path = settings_path(given.pop("config", None)) or Path(FILE_NAME)
     settings = load_settings(path if path.exists() else os.devnull, **given)
     if sql:
         _print_sql(settings)
@@ -75,7 +75,7 @@ def init(
         saved["db_dsn"] = EMBEDDED_DSN
         settings = replace(settings, db_dsn=f"sqlite:///{path.absolute().parent / 'seqctl.db'}")
     stores = Stores(settings)
-    output.hint(f"Store: {stores.label}")
+    flags.announce(stores)
     changed = stores.prepare()
     stores.driver.queues()  # Redis has no tables, but it should be there
     written = [str(path)] * write_new(path, tomli_w.dumps(saved))
@@ -118,7 +118,7 @@ def _starter(spec: str) -> tuple[Path, str] | None:
 def _print_sql(settings: Settings) -> None:
     """What this database lacks; everything, for Postgres, when no store is set."""
     dialect: Any = "postgres"
-    layout, messages = schema.Layout(0, False, False), True
+    layout, messages = schema.Layout(), True
     if settings.db_dsn:
         stores = Stores(settings)
         assert stores.db is not None

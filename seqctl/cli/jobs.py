@@ -43,7 +43,8 @@ def _select_flags(
     ] = None,
 ) -> selecting.Chosen:
     if state is not None and state.lower() not in STATES:
-        raise InvalidInputError(f"--state is one of {', '.join(STATES)}.{suggestion(state, STATES)}")
+        advice = " Lost jobs are among the active." if state.lower() == "lost" else suggestion(state, STATES)
+        raise InvalidInputError(f"--state is one of {', '.join(STATES)}.{advice}")
     return chosen._replace(selection=replace(chosen.selection, type=type, state=state and state.lower()))
 
 

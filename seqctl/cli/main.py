@@ -9,11 +9,10 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
 
 from seqctl import __version__
 from seqctl.cli import flags, output
-from seqctl.errors import InvalidInputError, SeqctlError, suggestion
+from seqctl.errors import SeqctlError
 from seqctl.policy.text import printable, redact
 
 # Each is a module of this package with a Typer app named `commands`, imported only when it is called.
@@ -33,14 +32,11 @@ COMMANDS = (
 )
 
 
-class _LazyGroup(TyperGroup):
+class _LazyGroup(flags.Group):
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in COMMANDS:
-            advice = suggestion(cmd_name, COMMANDS) or " See: seqctl --help"
-            raise InvalidInputError(f"There is no command {cmd_name!r}.{advice}")
         command = typer.main.get_command(import_module(f"seqctl.cli.{cmd_name}").commands)
         command.name = cmd_name
         return command

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from shlex import quote
 from typing import Annotated, Any
 
 import typer
@@ -49,8 +50,8 @@ def stats(queues: Queues = None, live: Watch = False) -> None:
       seqctl queues stats seq_email --watch
     """
     app = flags.connect()
-    if app.stores.backend == "memory":
-        output.hint("Only jobs are shown: with SEQ_QUEUE=memory, messages are inside the worker's process.")
+    for why in app.stores.unseen():
+        output.hint(why)
     for queue in queues or ():
         names.require(app.stores, app.settings, queue=queue)
 
@@ -61,7 +62,7 @@ def stats(queues: Queues = None, live: Watch = False) -> None:
         return chain(views.queues(overview.queues, trends), views.pauses(overview.queues, overview.now))
 
     if live:
-        watch(lambda: look(app.stores, queues), as_lines, as_json)
+        watch(lambda: look(app.stores, queues), as_lines, as_json, app.stores.label)
     elif flags.given.json:
         output.show_json_array(as_json(look(app.stores, queues), None))
     else:
@@ -105,6 +106,10 @@ def pause(
     if not force:
         names.require(
             app.stores, app.settings, queue=queue, advice=" To pause it ahead of its first use, add --force."
+        )
+    if app.stores.backend == "memory" and not names.has_jobs(app.stores, queue):
+        raise InvalidInputError(
+            f"{queue} has no jobs, and with SEQ_QUEUE=memory no command can pause messages."
         )
     app.stores.pause(queue, for_ms, reason and storable(reason, 200))
     until = f"for {format_duration(for_ms)}" if for_ms is not None else f"until: seqctl queues resume {queue}"
@@ -264,6 +269,10 @@ def purge(queue: Queue, write: Write) -> None:
     )
     skipped = 0 if write.dry_run else len(numbers) - purged
     text += f" Skipped {skipped:,}: finished meanwhile." * bool(skipped)
+    if not numbers and app.stores.layout().version and names.has_jobs(app.stores, queue):
+        output.hint(
+            f"{queue} is a queue of jobs. To delete those: seqctl jobs remove -q {quote(queue)} --state pending"
+        )
     report(text, matched=len(numbers), changed=purged, purged=purged, skipped=skipped, dry_run=write.dry_run)
 
 

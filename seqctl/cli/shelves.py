@@ -30,7 +30,7 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
     @flags.command(commands, "list", **words)
     @selecting
     def list_(chosen: Chosen) -> None:
-        """List {nouns}, oldest first (on Redis, queue by queue).
+        """List {nouns} by id (on Redis, queue by queue, as they died).
 
         Shows 50 unless --limit or --all is given.
 
@@ -79,7 +79,8 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
                 )
             output.hint(f"Next: seqctl {kind.command} list --cause {groups[0].cause}")
         else:
-            output.say(f"No {gave_up} match." if chosen.selection.filtered else f"There are no {gave_up}.")
+            nouns = f"{state} {kind.noun}s" if (state := chosen.selection.state) else gave_up
+            output.say(f"No {nouns} match." if chosen.selection.filtered else f"There are no {nouns}.")
 
     @flags.command(commands, **words)
     @selecting

@@ -46,7 +46,7 @@ def status(live: Watch = False) -> None:
         }
 
     if live:
-        watch(lambda: look(stores), as_lines, as_json)
+        watch(lambda: look(stores), as_lines, as_json, stores.label)
     elif flags.given.json:
         output.show_json(as_json(look(stores), None))
     else:
@@ -64,7 +64,7 @@ def _screen(overview: Overview, diagnosis: Diagnosis, trends: Trends | None) -> 
     )
     yield from views.queues(shown, trends) if shown else ()
     yield from _more(len(busy), "seqctl queues stats")
-    if empty := [row.queue for row in overview.queues if row not in busy]:
+    if empty := [row.queue for row in overview.queues if all(row.queue != other.queue for other in busy)]:
         names = ", ".join(empty) if len(empty) <= _MOST_ROWS else plural(len(empty), "queue")
         yield from ((line, DIM) for line in output.wrapped(f"Empty: {names}"))
     yield ""
@@ -74,7 +74,7 @@ def _screen(overview: Overview, diagnosis: Diagnosis, trends: Trends | None) -> 
         )
         yield from _more(len(overview.workers), "seqctl queues workers")
     else:
-        yield "No worker is running." if overview.workers == [] else "This store keeps no record of workers."
+        yield "No worker is running." if overview.knows_workers else "No worker is on record here."
     if diagnosis.causes:
         rows: list[list[output.Span]] = [
             [

@@ -36,12 +36,15 @@ def _ticks(look: Callable[[], Overview], view: View) -> Iterator[Any]:
 
 
 def watch(
-    look: Callable[[], Overview], as_lines: Callable[[Overview, Trends], Iterable[output.Line]], as_json: View
+    look: Callable[[], Overview],
+    as_lines: Callable[[Overview, Trends], Iterable[output.Line]],
+    as_json: View,
+    label: str,
 ) -> None:
     if flags.given.json:
         all(output.show_json(_as_json(shown)) for shown in _ticks(look, as_json))
         return
-    screens = _screens(_ticks(look, lambda overview, trends: list(as_lines(overview, trends))))
+    screens = _screens(_ticks(look, lambda overview, trends: list(as_lines(overview, trends))), label)
     if not sys.stdout.isatty():
         all(output.show([*screen, ""]) for screen in screens)
         return
@@ -58,7 +61,7 @@ def _as_json(shown: Any) -> Any:
     return {"time": format_time(time.time_ns() // 1000), "error": str(shown)} if failed else shown
 
 
-def _screens(ticks: Iterator[Any]) -> Iterator[list[output.Line]]:
+def _screens(ticks: Iterator[Any], label: str) -> Iterator[list[output.Line]]:
     last: list[output.Line] = []
     last_at = ""
     for shown in ticks:
@@ -72,4 +75,4 @@ def _screens(ticks: Iterator[Any]) -> Iterator[list[output.Line]]:
             ]
         else:
             last, last_at = shown, now
-            yield [(f"{now}  Ctrl-C to leave", output.DIM), *shown]
+            yield [(f"{now}  {label}  Ctrl-C to leave", output.DIM), *shown]

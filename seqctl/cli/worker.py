@@ -3,16 +3,22 @@
 import gc
 import os
 import sys
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from seqctl.app import App
-from seqctl.cli import flags, output
+from seqctl.cli import flags
 from seqctl.declared import load_attribute
-from seqctl.errors import InvalidInputError
+from seqctl.errors import InvalidInputError, StoreError
+from seqctl.monitor import names
+from seqctl.monitor.findings import left_waiting
 from seqctl.policy.units import parse_duration
 from seqctl.settings import VARIABLES, load_settings
+
+if TYPE_CHECKING:
+    from seqctl.worker.worker import Worker
 
 commands = flags.new_app()
 
@@ -34,7 +40,7 @@ def load_app(*, imported: bool = True) -> App:
         raise InvalidInputError(f"{settings.app} is a {type(app).__name__}, not a seqctl.App.")
     if given:
         app.configure(**given)
-    output.hint(f"Store: {app.stores.label}")
+    flags.announce(app.stores)
     return app
 
 
@@ -52,7 +58,10 @@ def worker(
         str, typer.Option(metavar="D", help="How long a lost worker's jobs stay claimed.")
     ] = "30s",
     grace: Annotated[str, typer.Option(metavar="D", help="How long SIGTERM waits for running work.")] = "30s",
-    drain: Annotated[bool, typer.Option("--drain", help="Exit when no work is left, now or later.")] = False,
+    drain: Annotated[
+        bool,
+        typer.Option("--drain", help="Exit when no work is left, now or later, unless paused or offline."),
+    ] = False,
     burst: Annotated[bool, typer.Option("--burst", help="Exit when nothing is due now.")] = False,
     exec: Annotated[
         str | None,
@@ -112,6 +121,11 @@ def worker(
     if loaded.stores.backend == "memory":
         log.note("warning", "SEQ_QUEUE=memory: only this process can send to it or see it.", level="warning")
     running = loaded.worker(**vars(choices))
+    for name in choices.queues if choices.external and not type and loaded.stores.db else ():
+        if names.has_jobs(loaded.stores, name):
+            log.note(
+                "warning", f"{name} has jobs, but without --type this takes only messages", level="warning"
+            )
     report_to_supervisor(running)
     if listen and not supervised:
         _serve(listen, loaded, log, running.unready, lambda: {running.id: running.report()})
@@ -119,6 +133,16 @@ def worker(
     flags.given.exit_hard = True
     running.run()
     flags.given.exit_hard = running.left_code_running
+    if running.drained and not supervised:
+        _report_leftovers(loaded, running)
+
+
+def _report_leftovers(app: App, worker: "Worker") -> None:
+    """A worker that ends by itself must not leave the impression that nothing is waiting."""
+    queues = {queue for pump in worker.pumps for queue in pump.source.slots}
+    with suppress(StoreError):  # the work is done, so this is no reason to fail
+        if left := left_waiting(app.stores, queues if worker.log.totals() else None):
+            worker.log.note("waiting", f"{left}. For the reason, run: seqctl status", level="warning")
 
 
 def _tune_interpreter() -> None:

@@ -70,7 +70,8 @@ def translate(sqlstate: str | None, message: str, label: str) -> StoreError:
     if state.startswith(("22", "54")):
         return RejectedValueError(f"{label} cannot store this: {message}.")
     advice = {
-        "42501": " Use a role that has this privilege, or grant it: reading takes USAGE and SELECT in seq and seqctl.",
+        "42501": " Use a role that has this privilege. In schemas seq and seqctl, looking takes USAGE and SELECT, "
+        "and changing also INSERT, UPDATE and DELETE.",
         "25006": " Use the primary, and a role that may write.",
         "55P03": " Another transaction holds the row or its dedupe key; try again when it has ended.",
     }

@@ -13,13 +13,14 @@ VERSION = len(_MIGRATIONS)
 
 
 class Layout(NamedTuple):
-    version: int  # of schema seqctl; 0 when it is absent
-    messages: bool  # seq.queue_messages and seq.queue_dead
-    job_locks: bool  # open-sequence's scheduler
+    version: int = 0  # of schema seqctl; 0 when it is absent or forbidden
+    messages: bool = False  # seq.queue_messages and seq.queue_dead
+    job_locks: bool = False  # open-sequence's scheduler
+    forbidden: bool = False  # schema seqctl is there, and this role may not read it
 
 
 def _layout(db: Database, tables: Rows, version: Rows) -> Layout:
-    layout = Layout(version[0][0] if version else 0, bool(tables[0][1]), bool(tables[0][2]))
+    layout = Layout(version[0][0] if version else 0, *map(bool, tables[0][1:]))
     if layout.version > VERSION:
         raise InvalidInputError(
             f"{db.label} has schema version {layout.version}, and this seqctl knows only {VERSION}. "
@@ -28,11 +29,12 @@ def _layout(db: Database, tables: Rows, version: Rows) -> Layout:
     return layout
 
 
-def inspect(db: Database) -> Layout:
-    """Reads only."""
+def inspect(db: Database, *, partly: bool = False) -> Layout:
+    """Reads only. `partly` allows for a role that was granted open-sequence's tables, and not ours."""
     queries = db.queries("db")
     tables = db.rows(queries("tables"))
-    return _layout(db, tables, db.rows(queries("version")) if tables[0][0] else [])
+    ours, *_, forbidden = tables[0]
+    return _layout(db, tables, db.rows(queries("version")) if ours and not (partly and forbidden) else [])
 
 
 def statements(dialect: Dialect, layout: Layout, *, messages: bool) -> list[Query]:

@@ -2,7 +2,7 @@
 
 import select
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import starmap
 from typing import Any, NamedTuple, cast
 
@@ -74,7 +74,7 @@ class ScheduleSource:
     """Each handler's options hold its `timing` and a description of its `action`."""
 
     def __init__(
-        self, db: Database, handlers: Sequence[Handler], owner: str, *, run_now: bool = False
+        self, db: Database, handlers: Sequence[Handler], owner: str, *, run_now: Collection[str] = ()
     ) -> None:
         self.label = db.label
         self.handlers = handlers
@@ -83,7 +83,7 @@ class ScheduleSource:
         self._queries = db.queries("fleet")
         self._by_name = {handler.name: handler for handler in handlers}
         self._owner = owner
-        self._early = run_now
+        self._early = set(run_now)
         self._look_at = 0.0
         self._wait_until: float | None = None
         self._declared = False
@@ -112,9 +112,11 @@ class ScheduleSource:
             mine = [record for record in list_schedules(self._db) if record.name in self._by_name]
             self._declared = len(mine) == len(self._by_name)
             for record in mine:
-                if len(claimed) < wanted[QUEUE] and (self._early or record.next_run_at <= record.now):
+                if len(claimed) < wanted[QUEUE] and (
+                    record.name in self._early or record.next_run_at <= record.now
+                ):
                     claimed += [] if record.running else self._claim(record.name)
-            self._early = False
+            self._early.clear()
             waits = [max(r.next_run_at - r.now, _HELD_RETRY_US * r.running) / 1e6 for r in mine]
             self._wait_until = time.monotonic() + min(waits, default=0)
             self._look_at = min(self._wait_until, time.monotonic() + _LOOK_EVERY_S)
@@ -123,7 +125,9 @@ class ScheduleSource:
 
     def _claim(self, name: str) -> list[Tick]:
         handler = self._by_name[name]
-        claim = self._queries("claim_tick", name=name, early=self._early, lease=int(handler.lease_ms * 1000))
+        claim = self._queries(
+            "claim_tick", name=name, early=name in self._early, lease=int(handler.lease_ms * 1000)
+        )
         return [
             Tick(
                 name,

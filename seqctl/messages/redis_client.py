@@ -40,6 +40,8 @@ def _load_scripts() -> dict[str, tuple[str, str]]:
     return scripts
 
 
+LOOKING_ACL = "+@read +@connection +@scripting +time +info"
+_SCRIPT_DENIED = re.compile("user executing the script|ACL failure in script")  # as Redis 7.0 and 7.2 say it
 _SCRIPTS = _load_scripts()
 
 
@@ -140,6 +142,11 @@ class RedisClient:
         if isinstance(error, redis.exceptions.ReadOnlyError):
             self._pool.disconnect(inuse_connections=False)  # after a failover, the name leads somewhere new
             return StoreError(f"{self.label} is a read-only replica. Use the primary.")
+        if isinstance(error, redis.exceptions.NoPermissionError) or _SCRIPT_DENIED.search(message):
+            return StoreError(
+                f"{self.label} refused: {message}. Looking takes the ACL {LOOKING_ACL}, "
+                "and changing also +@write +@pubsub."
+            )
         if "unexpected symbol near '#'" in message:
             return StoreError(f"{self.label} is older than Redis 7. Upgrade it.")
         return StoreError(f"{self.label} refused: {message}.")

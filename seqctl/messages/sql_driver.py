@@ -121,7 +121,7 @@ class SqlDriver(Driver):
         return Pauses(self.db).resume(queue)
 
     def pauses(self) -> dict[str, Pause]:
-        return Pauses(self.db).all() if schema.inspect(self.db).version else {}
+        return Pauses(self.db).all() if schema.inspect(self.db, partly=True).version else {}
 
     def listen(self) -> tuple[Self, Wakeups]:
         db = self.db.separate()

@@ -1,11 +1,11 @@
 """What is wrong, in plain words, each with the command to try."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from shlex import quote
 from typing import NamedTuple
 
-from seqctl.monitor.overview import Overview, QueueRow
+from seqctl.monitor.overview import Overview, QueueRow, look
 from seqctl.monitor.trends import Trends
 from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_age
@@ -16,6 +16,7 @@ from seqctl.triage.shelf import Shelf
 BEHIND_AFTER_MS = 60_000
 DETACHED_AFTER_MS = 3_600_000
 OVERDUE_AFTER_MS = 10_000
+SCHEDULER_SILENT_MS = 300_000
 OLD_TRANSACTION_MS = 300_000
 OLD_TRANSACTION_WRITES = 100_000  # transactions since it began
 SAMPLE = 5000
@@ -43,6 +44,7 @@ class Examiner:
 
     def examine(self, overview: Overview, trends: Trends | None = None) -> Diagnosis:
         findings = [*_workers(overview), *_waiting(overview, trends), *_jobs(overview), *_schedules(overview)]
+        findings += [Finding("unseen", text) for text in overview.unseen]
         causes, sampled = [], []
         for kind, of, noun in (("messages", "dead", "dead letter"), ("jobs", "jobs", "failed job")):
             if total := sum(row.gave_up for row in overview.queues if row.kind == kind):
@@ -61,10 +63,6 @@ class Examiner:
     def _store(self) -> Iterator[Finding]:
         for risk, fix in self._stores.driver.warnings():
             yield Finding("redis", risk, fix)
-        if self._stores.backend == "memory":
-            yield Finding(
-                "memory", "Messages are not shown: with SEQ_QUEUE=memory they are inside the worker."
-            )
         db = self._stores.db
         for pid, age_ms, writes, name in db.rows(db.queries("db")("oldest_transaction")) if db else ():
             if (age_ms or 0) > OLD_TRANSACTION_MS or writes > OLD_TRANSACTION_WRITES:
@@ -108,10 +106,8 @@ def _waiting(overview: Overview, trends: Trends | None) -> Iterator[Finding]:
             continue
         elif served := overview.is_served(row):
             yield from _behind(overview, row, bool(trends and trends[row.key].growing))
-        elif served is None:
-            if (
-                row.oldest_ms or 0
-            ) > BEHIND_AFTER_MS:  # its workers may be open-sequence's, which we cannot see
+        elif served is None:  # its workers may be open-sequence's, which we cannot see
+            if (row.oldest_ms or 0) > BEHIND_AFTER_MS:
                 text = f"The oldest of {_ready(row)} has waited {format_age(row.oldest_ms or 0)}."
                 yield Finding(
                     "behind",
@@ -127,9 +123,27 @@ def _waiting(overview: Overview, trends: Trends | None) -> Iterator[Finding]:
             "seqctl worker",
         )
     for row in unserved if overview.working else ():
-        yield Finding(
-            "no_handler", f"No live worker handles {_ready(row)}.", f"seqctl worker -q {quote(row.queue)}"
-        )
+        command = f"seqctl worker -q {quote(row.queue)}"
+        yield from list(_orphans(overview, row)) or [
+            Finding("no_handler", f"No live worker handles {_ready(row)}.", command)
+        ]
+
+
+def left_waiting(stores: Stores, only: Collection[str] | None) -> str:
+    """The work that is ready in these queues, in a few words; empty if there is none."""
+    overview, parts = look(stores, only, in_worker=True), []
+    for row in (row for row in overview.queues if row.ready):
+        types = ", ".join(sorted({count.type for count in overview.due_jobs(row)})[:3])
+        parts.append(_ready(row) + (" (paused)" if row.pause else f" ({types})" if types else ""))
+    return ", ".join(parts[:_MOST_OF_A_KIND])
+
+
+def _orphans(overview: Overview, row: QueueRow) -> Iterator[Finding]:
+    orphans = overview.orphans(row)
+    for type in sorted({count.type for count in orphans}):
+        waiting = plural(sum(count.due for count in orphans if count.type == type), "job")
+        text = f"No live worker has a handler for the type {type}: {waiting} waiting in {row.queue}."
+        yield Finding("no_handler", text, f"seqctl jobs list --type {quote(type)} --state pending")
 
 
 def _ready(row: QueueRow) -> str:
@@ -139,19 +153,9 @@ def _ready(row: QueueRow) -> str:
 def _behind(overview: Overview, row: QueueRow, growing: bool) -> Iterator[Finding]:
     age_ms = row.oldest_ms or 0
     if row.kind == "jobs":
-        due = [
-            c
-            for c in overview.job_counts
-            if c.queue == row.queue and c.due and c.stage in ("new", "parked", "ready")
-        ]
-        orphans = {
-            c.type for c in due if not any(w.handles("jobs", c.queue, c.type) for w in overview.working)
-        }
-        for type in sorted(orphans):
-            waiting = plural(sum(c.due for c in due if c.type == type), "job")
-            text = f"No live worker has a handler for the type {type}: {waiting} waiting in {row.queue}."
-            yield Finding("no_handler", text, f"seqctl jobs list --type {quote(type)} --state pending")
-        age_ms = max((c.oldest_us // 1000 for c in due if c.type not in orphans), default=0)
+        yield from _orphans(overview, row)
+        handled = set(overview.due_jobs(row)).difference(overview.orphans(row))
+        age_ms = max((count.oldest_us // 1000 for count in handled), default=0)
     if age_ms <= BEHIND_AFTER_MS and not (growing and age_ms > 2000):
         return
     slots = [s for worker in overview.working for s in worker.report.slots if (s.queue, s.kind) == row.key]
@@ -181,6 +185,11 @@ def _jobs(overview: Overview) -> Iterator[Finding]:
 
 
 def _schedules(overview: Overview) -> Iterator[Finding]:
+    last_run_at = max(filter(None, (overview.job_locks or {}).values()), default=overview.now)
+    if (age_ms := (overview.now - last_run_at) // 1000) > SCHEDULER_SILENT_MS:
+        yield Finding(
+            "scheduler", f"open-sequence's scheduler last ran {format_age(age_ms)} ago.", "seqctl health"
+        )
     for schedule in overview.schedules:
         run = f"seqctl schedules run {quote(schedule.name)}"
         if schedule.overdue_ms > OVERDUE_AFTER_MS:

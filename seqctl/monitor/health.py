@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from seqctl.monitor.findings import BEHIND_AFTER_MS
-from seqctl.monitor.overview import Overview
+from seqctl.monitor.overview import Overview, QueueRow
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration, format_time
 
@@ -28,7 +28,7 @@ def document(overview: Overview) -> dict[str, Any]:
     runs = dict(overview.job_locks or {})
     for schedule in overview.schedules:  # both programs may have one of this name: the later run counts
         runs[schedule.name] = max(schedule.last_run_at or 0, runs.get(schedule.name) or 0)
-    foreign_only = overview.job_locks is not None and not overview.working
+    unpaused = [row for row in overview.queues if not row.pause]
     return {
         "queues": queues("messages"),
         "jobs": {name: format_time(at) if at else None for name, at in sorted(runs.items())},
@@ -36,18 +36,25 @@ def document(overview: Overview) -> dict[str, Any]:
         "dead": sum(row.gave_up for row in overview.queues if row.kind == "messages"),
         "failed": sum(row.gave_up for row in overview.queues if row.kind == "jobs"),
         "paused_queues": {row.queue: row.pause.reason for row in overview.queues if row.pause},
-        "unserved": [
-            row.queue
-            for row in overview.queues
-            if (row.oldest_ms or 0) > BEHIND_AFTER_MS and not row.pause and overview.is_served(row) is False
-        ],
-        "workers": None if overview.workers is None or foreign_only else len(overview.working),
+        "unserved": [row.queue for row in unpaused if _unserved_ms(overview, row) > BEHIND_AFTER_MS],
+        "unknown_workers": [row.queue for row in unpaused if row.ready and overview.is_served(row) is None],
+        "unseen": overview.unseen,
+        "workers": len(overview.working) if overview.knows_workers else None,
     }
+
+
+def _unserved_ms(overview: Overview, row: QueueRow) -> int:
+    """For how long work that no live worker takes has waited."""
+    if overview.is_served(row) is False:
+        return row.oldest_ms or 0
+    return max((count.oldest_us // 1000 for count in overview.orphans(row)), default=0)
 
 
 def problems(health: dict[str, Any], thresholds: Thresholds) -> list[str]:
     """A threshold that cannot be checked counts as crossed."""
     found = []
+    if any(limit is not None for limit in (thresholds.max_age_ms, thresholds.max_depth, thresholds.max_dead)):
+        found += [f"The thresholds cannot be checked in full. {why}" for why in health.get("unseen", ())]
     queues = [*health["queues"], *health.get("job_queues", ())]
     for row in queues:
         if thresholds.max_depth is not None and row["depth"] > thresholds.max_depth:
@@ -70,5 +77,12 @@ def problems(health: dict[str, Any], thresholds: Thresholds) -> list[str]:
         found += [
             f"Work has waited over a minute in {q}, and no live worker takes it."
             for q in health.get("unserved", ())
+        ]
+        found += [
+            f"Work has waited over a minute in {row['queue']}: its workers are down or behind. --max-age allows more."
+            for row in health["queues"]
+            if thresholds.max_age_ms is None
+            and (row["oldestMs"] or 0) > BEHIND_AFTER_MS
+            and row["queue"] in health.get("unknown_workers", [row["queue"]])
         ]
     return found

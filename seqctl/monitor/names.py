@@ -6,6 +6,7 @@ from seqctl.monitor.overview import look
 from seqctl.policy.options import BUILT_IN_QUEUES
 from seqctl.settings import Settings
 from seqctl.stores import Stores
+from seqctl.triage.shelf import Scope
 
 
 def _known_queues(stores: Stores, settings: Settings) -> set[str]:
@@ -41,6 +42,12 @@ def require(
             raise NotFoundError(
                 f"No job has the type {type!r}, and no worker has handled it.{suggestion(type, known)}"
             )
+
+
+def has_jobs(stores: Stores, queue: str) -> bool:
+    """Whether jobs are in this queue, or a worker has handled them there."""
+    homes = {limits.queue for limits in stores.job_store().types().values()}
+    return queue in homes or any(stores.jobs.scan(Scope(queue=queue)))
 
 
 def misspelt_queue(stores: Stores, settings: Settings, queue: str) -> str | None:

@@ -58,10 +58,16 @@ class Overview:
     workers: list[WorkerRecord] | None = None  # None when the store keeps no record of them
     schedules: list[ScheduleRecord] = field(default_factory=list)
     job_locks: dict[str, int | None] | None = None  # open-sequence's scheduler, where it is installed
+    unseen: list[str] = field(default_factory=list)  # what this look leaves out, and why
 
     @property
     def working(self) -> list[WorkerRecord]:
         return [worker for worker in self.workers or () if worker.working]
+
+    @property
+    def knows_workers(self) -> bool:
+        """Whether a count of ours says anything: open-sequence's workers leave no record."""
+        return self.workers is not None and (self.job_locks is None or bool(self.working))
 
     def is_served(self, row: QueueRow) -> bool | None:
         """Whether a live worker takes from this queue. None when its workers may be ones that we cannot see."""
@@ -70,11 +76,23 @@ class Overview:
         unseen = self.workers is None or (self.job_locks is not None and row.kind == "messages")
         return None if unseen else False
 
+    def due_jobs(self, row: QueueRow) -> list[JobCounts]:
+        counts = self.job_counts if row.kind == "jobs" else ()
+        return [c for c in counts if c.queue == row.queue and c.due and c.stage in ("new", "parked", "ready")]
+
+    def orphans(self, row: QueueRow) -> list[JobCounts]:
+        """The due jobs whose type no live worker handles."""
+        return [
+            c for c in self.due_jobs(row) if not any(w.handles("jobs", c.queue, c.type) for w in self.working)
+        ]
+
 
 def look(stores: Stores, only: Collection[str] | None = None, *, in_worker: bool = False) -> Overview:
     """Messages in memory are left out, unless this is the process that holds them."""
     layout, db = stores.layout(), stores.db
-    overview = Overview(db.now() if db else stores.driver.dead.now())
+    overview = Overview(
+        db.now() if db else stores.driver.dead.now(), unseen=stores.unseen(in_worker=in_worker)
+    )
     if db and layout.version:
         overview.job_counts = stores.jobs.counts()
         overview.workers, overview.schedules = Registry(db).all(), list_schedules(db)

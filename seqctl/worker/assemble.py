@@ -1,13 +1,13 @@
 """Putting a worker together: the handlers that were asked for, and a source of work for each kind."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from seqctl.db.database import Database
-from seqctl.declared import Declared
+from seqctl.declared import Declared, Schedule
 from seqctl.errors import InvalidInputError, suggestion
 from seqctl.fleet import schedules
 from seqctl.fleet.registry import Registry
@@ -18,6 +18,7 @@ from seqctl.jobs.store import JobStore
 from seqctl.jobs.upkeep import Upkeep
 from seqctl.messages.source import MessageSource
 from seqctl.messages.sql_driver import SqlDriver
+from seqctl.messages.sweeps import Sweep
 from seqctl.policy.outcomes import describe
 from seqctl.settings import Settings
 from seqctl.stores import Stores
@@ -84,10 +85,8 @@ class _Assembly:
         )  # so that no app forgets another's schedules
         if planned:
             handlers = [made.of_schedule(name, schedule) for name, schedule in planned.items()]
-            source = schedules.ScheduleSource(
-                self._own_db("Schedules"), handlers, owner, run_now=bool(choices.schedule)
-            )
-            worker.add(source)
+            run_now = self._due_at_start(planned)
+            worker.add(schedules.ScheduleSource(self._own_db("Schedules"), handlers, owner, run_now=run_now))
         worker.cleanups += made.cleanups
         worker.async_cleanups += made.async_cleanups
         allow_open_files(256 + 4 * sum(size for pump in worker.pumps for size in pump.source.slots.values()))
@@ -99,6 +98,19 @@ class _Assembly:
                 schedules.forget_dropped(self._db, owner, list(planned))
             worker.cleanups.append(self._db.close)
         return worker
+
+    def _due_at_start(self, planned: Mapping[str, Schedule]) -> list[str]:
+        """The schedule that was asked for, or the sweeps that refill memory, which has just started empty."""
+        in_memory = self._stores.backend == "memory"
+        refills = [
+            name for name, schedule in planned.items() if in_memory and isinstance(schedule.action, Sweep)
+        ]
+        if refills and self._choices.schedule:
+            raise InvalidInputError(
+                "With SEQ_QUEUE=memory, a sweep's messages would end with this command. "
+                "A worker runs its sweeps when it starts."
+            )
+        return list(planned) if self._choices.schedule else refills
 
     def _own_db(self, purpose: str) -> Database:
         self._stores.database(purpose)

@@ -26,6 +26,7 @@ class Choices:
     def __post_init__(self) -> None:
         for name in ("lease_ms", "grace_ms"):
             options.check(name, getattr(self, name))
+        options.check_all({"type": self.type}, ("type",))
         if isinstance(self.queues, str):
             raise InvalidInputError("queues takes a list of names.")
         if self.drain and self.burst:

@@ -45,7 +45,9 @@ class ExecHandler:
         words = command.split()
         if _PLAIN_WORDS.fullmatch(command) and words[0] not in _SHELL_WORDS:  # needs no shell, so save one
             if not (program := shutil.which(words[0])):
-                raise InvalidInputError(f"The command {words[0]!r} is not found, or is not executable.")
+                raise InvalidInputError(
+                    f"The command {words[0]!r} is not found from {os.getcwd()}, or is not executable."
+                )
             with open(program, "rb") if os.access(program, os.R_OK) else open(os.devnull, "rb") as file:
                 if file.read(4).startswith((b"#!", b"\x7fELF")):
                     self._argv = [os.path.abspath(program), *words[1:]]

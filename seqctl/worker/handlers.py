@@ -65,9 +65,7 @@ class Handlers:
     def job_types(self) -> list[Handler]:
         choices = self._choices
         functions = {} if choices.external else self._declared.jobs
-        tables = self._tables(
-            self._settings.types, [options.check("type", choices.type)] if choices.type else []
-        )
+        tables = self._tables(self._settings.types, [choices.type] if choices.type else [])
         if choices.external and choices.type:
             tables[choices.type] = self._inherited(choices.type) | tables[choices.type]
             tables[choices.type] |= {"queue": choices.queues[0]} if choices.queues else {}

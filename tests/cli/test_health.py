@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-import psycopg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -81,34 +80,6 @@ def test_an_unset_secret_refuses_everyone(lite):
     assert {get(f"{url}/v1/engine/health", secret)[0] for secret in (None, "", "None", TOKEN)} == {401}
 
 
-def test_a_read_only_role_on_an_open_sequence_database(seqctl, postgres_dsn):
-    seqctl("init", "--db", postgres_dsn)
-    App().driver.archive(App().send_many("seq_email", [1, 2])[0], "max reads")
-    with psycopg.connect(postgres_dsn, autocommit=True) as admin:
-        role = f"reader_{admin.info.dbname}"
-        admin.execute(
-            f"""drop schema seqctl cascade;
-            create table seq.job_locks (job text primary key, last_run_at timestamptz);
-            insert into seq.job_locks values ('plan', '2027-01-01T00:00:00Z'), ('reap', null);
-            create role {role} login; grant usage on schema seq to {role};
-            grant select on all tables in schema seq to {role}"""
-        )
-    os.environ["SEQ_DB_DSN"] = f"{postgres_dsn}?user={role}"
-    assert seqctl("health", "--json").json["jobs"] == {"plan": "2027-01-01T00:00:00.000Z", "reap": None}
-    for command in (
-        "status",
-        "queues stats",
-        "queues peek seq_email",
-        "dead list",
-        "dead causes",
-        "dead export",
-    ):
-        assert "seq_email" in seqctl(*command.split(), "--json").out
-    assert "no_worker" not in seqctl("status", "--json").out  # its own workers are not on our record
-    assert "permission denied" in seqctl("dead", "requeue", "--all", "--yes", code=1).err
-    assert "seqctl init" in seqctl("jobs", "list", code=2).err
-
-
 def test_thresholds_set_the_exit_code_from_the_store_and_from_a_url(seqctl, lite):
     lite.driver.archive(lite.send_many("q", range(3))[0], "gone")
     lite.enqueue_many("t", range(4))
@@ -127,6 +98,8 @@ def test_thresholds_set_the_exit_code_from_the_store_and_from_a_url(seqctl, lite
 def test_no_comfort_where_nothing_was_checked():
     waiting = {"queues": [{"queue": "q", "depth": 1, "oldestMs": 61_000}], "jobs": {}}
     assert len(problems(waiting, Thresholds(None, None, 0, 1))) == 2  # open-sequence reports neither
+    assert "down or behind" in problems(waiting, Thresholds(None, None, None, None))[0]
+    assert not problems(waiting, Thresholds(300_000, None, None, None))
 
 
 @pytest.mark.parametrize("held_by_a_lost_worker", [False, True])
@@ -144,6 +117,17 @@ def test_work_that_nobody_takes_is_unhealthy(seqctl, lite, held_by_a_lost_worker
     assert "no live worker takes it" in seqctl("health", code=1).out
     seqctl("health", "--min-workers", 0)
     seqctl("health", "--min-workers", 0, "--max-age", "1m", code=1)
+
+
+def test_a_type_that_nobody_handles_is_unhealthy_although_its_queue_has_a_worker(seqctl, lite):
+    with Harness(App(), db_dsn=lite.settings.db_dsn) as harness:
+        harness.clock.advance(-3_600_000)
+        harness.app.enqueue("reciept")
+    for type, code in ("receipt", 1), ("reciept", 0):
+        Registry(lite.stores.db).heartbeat(
+            "w", Report(tallies=[Tally("jobs", type, "default")]), draining=False
+        )
+        seqctl("health", code=code)
 
 
 def test_a_closed_pipe_does_not_hide_a_failure(lite, spawn):

@@ -2,7 +2,9 @@
 -- From the catalog's rows: to_regclass() would answer from a cache that predates the lock we waited for.
 select count(*) filter (where nspname = 'seqctl' and relname = 'schema_version'),
        count(*) filter (where nspname = 'seq' and relname = 'queue_messages'),
-       count(*) filter (where nspname = 'seq' and relname = 'job_locks')
+       count(*) filter (where nspname = 'seq' and relname = 'job_locks'),
+       count(*) filter (where nspname = 'seqctl' and not (has_schema_privilege(n.oid, 'usage')
+                                                          and has_table_privilege(c.oid, 'select')))
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where relname in ('schema_version', 'queue_messages', 'job_locks');
 

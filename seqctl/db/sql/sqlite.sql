@@ -3,7 +3,7 @@
 -- name: tables
 select count(*) filter (where name = 'seqctl_schema_version'),
        count(*) filter (where name = 'seq_queue_messages'),
-       0
+       0, 0
 from sqlite_master;
 
 -- name: lock_schema

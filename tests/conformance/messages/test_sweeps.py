@@ -76,7 +76,7 @@ def test_a_sweep_rebuilds_what_memory_lost_in_a_restart(app, harness):
     with Harness(app, db_dsn=app.settings.db_dsn, backend="memory") as restarted:
         restarted.clock.advance((harness.clock() - restarted.clock()) / 1000)
         assert queued(app) == []
-        tick(restarted)
+        restarted.run()  # at once, and not at the next tick
         assert sorted(done) == list(range(1, 11))
         assert tick(restarted) == "sent 0, skipped 0 already queued or dead"
 
