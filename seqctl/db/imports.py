@@ -11,8 +11,9 @@ T = TypeVar("T")
 
 def store_once(
     db: Database,
+    kind: str,
     items: Sequence[T],
-    fingerprint: Callable[[T], int] | None,
+    fingerprint: Callable[[T], tuple[int, int]] | None,
     store: Callable[[Sequence[T]], Sequence[Statement]],
 ) -> int:
     """Store the items whose fingerprint is new, or all of them without one.
@@ -22,7 +23,7 @@ def store_once(
     with db.transaction() as run:
         if fingerprint:
             unique = {fingerprint(item): item for item in items}
-            ledger = db.queries("db")("imported", fingerprints=[[key] for key in unique])
-            new = {key for (key,) in run(ledger)[0]}
+            ledger = db.queries("db")("imported", kind=kind, fingerprints=list(unique))
+            new = set(run(ledger)[0])
             items = [item for key, item in unique.items() if key in new]
         return len(run(*store(items), commit=True)[-1])

@@ -202,7 +202,7 @@ class JobShelf:
             ]  # fmt: skip
             return [self._queries("wake"), self._queries("restore", jobs=rows)]
 
-        return store_once(self._db, records, (lambda job: job.fingerprint) if once else None, store)
+        return store_once(self._db, "job", records, (lambda job: job.fingerprint) if once else None, store)
 
 
 def _failure(entry: Mapping[str, Any]) -> Failure:

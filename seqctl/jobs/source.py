@@ -92,8 +92,10 @@ class JobSource:
             limits = TypeLimits(handler.queue, given.get("concurrency"), given.get("rate"), handler.backoff)
             if type not in known or known[type][:4] != limits[:4]:
                 self._store.declare(type, limits)
-            if type not in known or known[type].queue != handler.queue:
-                self._store.adopt_strays({type: handler.queue}, thorough=True)
+        if rehomed := {
+            t: queue for t, queue in self._queue_of.items() if t not in known or known[t].queue != queue
+        }:
+            self._store.adopt_strays(rehomed, thorough=True)
         self._declared = True
 
     def _excuse_offline(self, finished: Sequence[Job], recheck: Callable[[], None]) -> None:

@@ -178,7 +178,7 @@ class JobStore:
         self.db.run(self.queries("declare_type", type=type, queue=limits.queue, backoff=backoff, **values))
 
     def adopt_strays(self, queue_of: Mapping[str, str], *, thorough: bool = False) -> int:
-        """Move pending jobs to their type's queue. Unless `thorough`, it scans only where a probe finds one."""
+        """Move pending jobs to their type's queue. Unless `thorough`, it misses those parked behind a key."""
         moved, places = 0, self.queries("stray_queues", homes=list(queue_of.items()), thorough=thorough)
         for type, stray in set(self.db.rows(places)):
             after = 0

@@ -260,12 +260,13 @@ return 1
 
 -- name: dead_restore
 -- For each dead letter: its queue, its fingerprint (empty to store it regardless), and its JSON after the id.
-local added = 0
+local count, added, queue = (#ARGV - 1) / 3, 0, nil
+local id = call('INCRBY', 'oseq:next_id', count) - count
 for i = 2, #ARGV, 3 do
   if ARGV[i + 1] == '' or call('SADD', 'seqctl:imports', ARGV[i + 1]) == 1 then
-    call('SADD', 'oseq:queues', ARGV[i])
-    call('RPUSH', 'oseq:dead:' .. ARGV[i], string.format('{"id":"%016d",', call('INCR', 'oseq:next_id')) .. ARGV[i + 2])
-    added = added + 1
+    if queue ~= ARGV[i] then call('SADD', 'oseq:queues', ARGV[i]) end
+    queue, added = ARGV[i], added + 1
+    call('RPUSH', 'oseq:dead:' .. queue, string.format('{"id":"%016d",', id + added) .. ARGV[i + 2])
   end
 end
 return added

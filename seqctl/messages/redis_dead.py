@@ -178,5 +178,7 @@ class RedisDeadLetters(DeadLetters):
             return int(self._client.redis.llen(f"oseq:dead:{queue}"))
 
     def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int:
-        values = ((d.queue, d.fingerprint if once else "", _entry(d, d.raw)[1:]) for d in records)
+        values = (
+            (d.queue, "{} {}".format(*d.fingerprint) if once else "", _entry(d, d.raw)[1:]) for d in records
+        )
         return int(self._client.script("dead_restore", *(value for three in values for value in three)))

@@ -178,7 +178,9 @@ class SqlDeadLetters(DeadLetters):
             ]
             return [self._queries(name, letters=rows) for name in ("reserve_ids", "free_ids", "dead_restore")]
 
-        return store_once(self._db, records, (lambda letter: letter.fingerprint) if once else None, store)
+        return store_once(
+            self._db, "dead", records, (lambda letter: letter.fingerprint) if once else None, store
+        )
 
     def edit(self, payloads: Mapping[int, bytes]) -> int:
         def edit(numbers: list[int]) -> int:

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from seqctl.triage.numbers import digest
-
 
 class Record(msgspec.Struct, gc=False):
     """A stored dead letter or job."""
@@ -28,9 +26,9 @@ class Record(msgspec.Struct, gc=False):
         return self.queue
 
     @property
-    def fingerprint(self) -> int:
+    def fingerprint(self) -> tuple[int, int]:
         """The same for a record and for its export, wherever that is imported and however it is edited."""
-        return digest(f"{type(self).__name__} {self.number} {self.created_at // 1000}")
+        return self.created_at // 1000, self.number
 
 
 class Scope(NamedTuple):

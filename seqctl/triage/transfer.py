@@ -110,13 +110,13 @@ class Import:
         self._edits: dict[int, bytes] = {}
         self._empty = True
         for record in chain.from_iterable(shelf.scan(Scope())):
-            self._present.add(fingerprint := record.fingerprint)
-            self._places.add(hash((fingerprint, record.place)))
+            self._present.add(hash(record.fingerprint))
+            self._places.add(hash((record.fingerprint, record.place)))
             self._contents.add(_content(record))
             self._empty = False
 
     def _has(self, record: Record) -> bool:
-        return not self._empty and record.fingerprint in self._present
+        return not self._empty and hash(record.fingerprint) in self._present
 
     def parse(self, document: Any) -> Record:
         record = self._shelf.parse(document)

@@ -96,4 +96,10 @@ create table seqctl.failed_rows (
     primary key (row_key, relation)
 );
 
-create table seqctl.imports (fingerprint bigint primary key, imported_at bigint not null);
+-- The jobs and dead letters that have been imported, as their export named them. Exports come in about this order.
+create table seqctl.imports (
+    created_ms bigint not null,
+    number bigint not null,
+    kind {name} not null,
+    primary key (created_ms, number, kind)
+);

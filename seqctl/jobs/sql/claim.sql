@@ -32,7 +32,9 @@ union all
 select 'limited', type, cast(concurrency as text) from seqctl.types where concurrency is not null or rate_max is not null;
 
 -- name: inbox
-select id, order_key from seqctl.jobs {using seqctl_jobs_new} where state = 'new' and queue = :queue order by queue, id limit :size;
+-- BETWEEN keeps queue in the sort, which the primary key then cannot provide.
+select id, order_key from seqctl.jobs {using seqctl_jobs_new}
+where state = 'new' and queue between :queue and :queue order by queue, id limit :size;
 
 -- name: in_line
 state = 'ready' and queue = :queue and type = :type_$i and requires_network = :network_$i and priority = :priority_$i

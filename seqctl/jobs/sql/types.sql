@@ -21,10 +21,11 @@ select t.type, h.stray from (
 ) h join seqctl.types t on t.type = h.type and t.queue = h.queue
 where h.stray <> h.queue
   and not exists (select 1 from seqctl.pauses p where p.queue = h.stray and (p.until is null or p.until > {now}))
-  and (:thorough = 1 or coalesce(
+  and (:thorough = 1 and (h.type, h.stray) in (select distinct type, queue from seqctl.jobs where state in ('new', 'parked'))
+       or coalesce(
     (select 1 from seqctl.jobs j {using seqctl_jobs_ready} where j.state = 'ready' and j.queue = h.stray and j.type = h.type
      order by requires_network, priority desc, run_at, id limit 1),
-    (select 1 from (select j.type from seqctl.jobs j {using seqctl_jobs_new} where j.state = 'new' and j.queue = h.stray
+    (select 1 from (select j.type from seqctl.jobs j {using seqctl_jobs_new} where j.state = 'new' and j.queue between h.stray and h.stray
                     order by j.queue, j.id limit 2000) n where n.type = h.type limit 1)) = 1);
 
 -- name: key_is_free

@@ -157,6 +157,33 @@ def test_no_query_reads_more_behind_a_backlog(app, db_dsn, monkeypatch, statisti
     assert grown == {}
 
 
+def test_finding_new_keyed_jobs_does_not_walk_those_that_were_admitted(app, harness, monkeypatch):
+    app.enqueue_many("a", range(BACKLOG), order_key=str)
+    sql(app, "analyze seqctl.jobs")  # every job is new, so any index seems to find one at once
+    sql(app, "update seqctl.jobs set state = 'parked'")
+    store = app.stores.job_store()
+    inbox = store.queries("inbox", queue="default", size=10)
+    store.db.rows(inbox)  # marks the dead entries
+    meter = Meter(app, monkeypatch)
+    assert store.db.rows(inbox) == []
+    assert meter.take()["inbox"][1] < 100
+
+
+def test_a_first_start_does_not_scan_the_backlog_for_each_type(app, harness, monkeypatch):
+    app.enqueue("t0", queue="mail")
+    scans, run = [], type(app.stores.db)._run
+    strays = app.stores.job_store().queries("strays")[0]
+    monkeypatch.setattr(
+        type(app.stores.db),
+        "_run",
+        lambda db, batch: scans.extend(q for q, _ in batch if q is strays) or run(db, batch),
+    )
+    w = Stepper(app, {f"t{n}": {"queue": "mail"} for n in range(5)})
+    assert len(w.claim(queue="mail")) == 1
+    w.close()
+    assert scans == []
+
+
 def nodes(plan):
     yield plan
     for child in plan.get("Plans", ()):

@@ -28,7 +28,12 @@ CREATE TABLE seqctl_failed_rows (
     requeued integer not null default 0,
     primary key (row_key, relation)
 );
-CREATE TABLE seqctl_imports (fingerprint bigint primary key, imported_at bigint not null);
+CREATE TABLE seqctl_imports (
+    created_ms bigint not null,
+    number bigint not null,
+    kind text not null,
+    primary key (created_ms, number, kind)
+);
 CREATE TABLE seqctl_jobs (
     id integer primary key autoincrement,
     run_at bigint not null,
@@ -54,10 +59,10 @@ CREATE TABLE seqctl_jobs (
     history text,
     payload text not null
 );
-INSERT INTO "seqctl_jobs" VALUES(1,1798761600000000,1798761600000000,2,0,1,0,1,'failed','default','task',NULL,NULL,1798761600000000,NULL,'0a0c30b4b12b',NULL,NULL,NULL,NULL,'HTTP 503 from Zoë''s server','1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO "seqctl_jobs" VALUES(1,1798761600000000,1798761600000000,2,0,1,0,1,'failed','default','task',NULL,NULL,1798761600000000,NULL,'c9e493e0835c',NULL,NULL,NULL,NULL,'HTTP 503 from Zoë''s server','1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
 ','"refuse"');
-INSERT INTO "seqctl_jobs" VALUES(2,1798761600000000,1798761600000000,2,0,0,0,1,'detached','default','task',NULL,NULL,NULL,NULL,'0a0c30b4b12b',NULL,NULL,'upload-1',NULL,NULL,NULL,'"detach"');
-INSERT INTO "seqctl_jobs" VALUES(3,1798761601000000,1798761600000000,2,0,1,0,1,'ready','default','task',NULL,NULL,NULL,NULL,'0a0c30b4b12b','k',NULL,NULL,NULL,'ConnectionError: HTTP 503 from Zoë''s server','1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO "seqctl_jobs" VALUES(2,1798761600000000,1798761600000000,2,0,0,0,1,'detached','default','task',NULL,NULL,NULL,NULL,'c9e493e0835c',NULL,NULL,'upload-1',NULL,NULL,NULL,'"detach"');
+INSERT INTO "seqctl_jobs" VALUES(3,1798761601000000,1798761600000000,2,0,1,0,1,'ready','default','task',NULL,NULL,NULL,NULL,'c9e493e0835c','k',NULL,NULL,NULL,'ConnectionError: HTTP 503 from Zoë''s server','1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
 ','"retry"');
 INSERT INTO "seqctl_jobs" VALUES(4,1798761600000000,1798761600000000,0,0,0,0,1,'parked','default','task',NULL,NULL,NULL,NULL,NULL,'k',NULL,NULL,NULL,NULL,NULL,'"second"');
 INSERT INTO "seqctl_jobs" VALUES(5,1798761600000000,1798761600000000,0,3,0,0,1,'ready','default','task',NULL,1799761600000000,NULL,NULL,NULL,NULL,'d',NULL,'{"max_attempts":2}',NULL,NULL,'{"nul":"\u0000"}');
