@@ -1,4 +1,4 @@
-"""A receiver of POSTs, and the least that a client can do to feed it."""
+"""A receiver of POSTs, and the least that a client can do to send it what `--http` sends."""
 
 import asyncio
 import json
@@ -8,13 +8,16 @@ from aiohttp import web
 
 from benchmarks.systems.workload import SPEC, handle, mark, payload, run_peer
 
+HEADERS = {"Content-Type": "application/json", "Seqctl-Attempt": "1", "Seqctl-Name": "t0"}
+
 
 async def client():
     numbers = iter(range(SPEC["n"]))
 
     async def post_all(session):
         for number in numbers:
-            async with session.post(SPEC["url"], data=json.dumps(payload(number)).encode()) as reply:
+            body, headers = json.dumps(payload(number)).encode(), HEADERS | {"Idempotency-Key": str(number)}
+            async with session.post(SPEC["url"], data=body, headers=headers) as reply:
                 await reply.read()
 
     async with aiohttp.ClientSession(raise_for_status=True) as session:

@@ -17,6 +17,11 @@ from seqctl.worker.guardian import kill_group
 
 MAX_REPLY_BYTES = 64 << 10
 _QUOTED_CHARS = 300
+_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept-Encoding": "identity",
+    "User-Agent": f"seqctl/{__version__}",
+}
 
 
 class HttpHandler:
@@ -60,13 +65,11 @@ class HttpHandler:
                 timeout=aiohttp.ClientTimeout(),  # and its timeout is the timeout
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
-                skip_auto_headers=["Accept-Encoding"],
-                headers={"Content-Type": "application/json", "User-Agent": f"seqctl/{__version__}"},
             )
         key = work.id
         if work.handler.kind == "messages":  # their ids start again after a flush or a change of backend
             key = f"message-{key}-{blake2s(work.queue.encode() + work.raw, digest_size=8).hexdigest()}"
-        headers = {
+        headers = _HEADERS | {
             "Idempotency-Key": key,
             "Seqctl-Attempt": str(work.attempt),
             "Seqctl-Name": work.handler.name,

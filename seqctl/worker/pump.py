@@ -15,7 +15,9 @@ from seqctl.policy.outcomes import COMPLETED, RELEASED
 from seqctl.work import POLL_S, Exchange, Source, Work
 from seqctl.worker.log import Log
 
-_SPLIT_FROM = 200  # with this many slots, claim half at a time: the store and the handlers then work at once
+# With this many slots, claim half at a time: the store and the handlers then work at once.
+_SPLIT_FROM = 200
+_SPLIT_SLOW_FROM = 16  # for handlers that outlast a round trip, and would otherwise all end together
 _MAX_LINGER_S = 0.001
 _MAX_RETRY_S = 1.0
 _FIRST_TRIES = 14  # about ten seconds
@@ -64,9 +66,7 @@ class Pump:
         self.closed = False
         self._crew = crew
         self._half_lease_s = min(handler.lease_ms for handler in source.handlers) / 2000
-        self._most = {
-            queue: (size + 1) // 2 if size >= _SPLIT_FROM else size for queue, size in self.free.items()
-        }
+        self._split_from = _SPLIT_FROM
         self._finished: deque[Work] = deque()
         self._unsettled: list[Work] = []
         self._superseded: set[Work] = set()  # lost, and claimed again by this same pump
@@ -150,6 +150,8 @@ class Pump:
         elif wanted:
             self._wary.clear()
         if finished:
+            slow = finished[-1].duration_s > self.exchanged_at - began
+            self._split_from = _SPLIT_SLOW_FROM if slow else _SPLIT_FROM
             self._settled(finished, result.refused, began)
         if self._failures:
             if finished:
@@ -165,7 +167,9 @@ class Pump:
             crew.wake()
         elif crew.until and wanted and not self.held and result.wait_s != 0 and self._look_again(activity):
             return 0
-        if 0 < len(result.claimed) < _SPLIT_FROM // 2 and not (result.wait_s == 0 and any(free.values())):
+        if 0 < len(result.claimed) < self._split_from // 2 and not (
+            result.wait_s == 0 and any(free.values())
+        ):
             self._linger(len(result.claimed), min(self.exchanged_at - began, _MAX_LINGER_S))
         return result.wait_s
 
@@ -198,7 +202,12 @@ class Pump:
             return {}
         if self._wary:
             return {queue: 1 for queue in self._wary if self.free[queue]}
-        return {queue: min(free, self._most[queue]) for queue, free in self.free.items() if free}
+        slots, split_from = self.source.slots, self._split_from
+        return {
+            queue: free if slots[queue] < split_from else min(free, (slots[queue] + 1) // 2)
+            for queue, free in self.free.items()
+            if free
+        }
 
     def _dispatch(self, result: Exchange, took_s: float) -> None:
         """Start the work, unless it includes something that may be killing workers: that runs alone."""

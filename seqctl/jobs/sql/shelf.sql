@@ -52,10 +52,10 @@ $skip_duplicate
 returning id;
 
 -- name: tallies
-count(*), count(*) filter (where run_at <= {now}), {now} - min(run_at)
+count(*), count(*) filter (where run_at <= (select {now})), {now} - min(run_at)
 
 -- name: lost_tallies
-count(*) filter (where lease_until <= {now}), {now} - min(lease_until)
+count(*) filter (where lease_until <= (select {now})), {now} - min(lease_until)
 
 -- name: counts report
 select queue, type, state, $tallies, $lost_tallies

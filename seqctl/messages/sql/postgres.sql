@@ -34,7 +34,8 @@ with gone as (
 select cast(id as text) from gone;
 
 -- name: counts report
-select queue, count(*) filter (where visible_at > {at {now}}), count(*) filter (where visible_at <= {at {now}}),
+select queue, count(*) filter (where visible_at > (select {at {now}})),
+       count(*) filter (where visible_at <= (select {at {now}})),
        {now} - {us min(visible_at)}
 from seq.queue_messages group by queue;
 
