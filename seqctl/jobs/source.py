@@ -111,8 +111,12 @@ class JobSource:
     def _admit(self) -> None:
         """Give new keyed jobs their turn before the next claim is planned, or later jobs would overtake them."""
         store, inbox = self._store, self._outlook.inbox
-        keys, admit = set(inbox.values()), store.queries("admit", ids=list(inbox))
-        self._outlook.elected(store.db.run(*store.keyed(keys, admit))[-1], ())
+        keys = set(inbox.values())
+        admit = (
+            store.queries("admit", queue=queue, ids=[id for id, key in inbox.items() if key[0] == queue])
+            for queue in {queue for queue, _ in keys}
+        )
+        self._outlook.elected(store.db.run(*store.keyed(keys, *admit))[-1], ())
         inbox.clear()
 
     def _settle(

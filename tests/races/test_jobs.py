@@ -280,3 +280,14 @@ def test_a_claim_that_waited_for_a_pause_sees_it(race):
     with race.uncommitted(lambda: race.app.stores.pause("default", None, None), "insert into seqctl.pauses"):
         claimed = race.blocked(w.claim)
     assert claimed.result() == []
+
+
+def test_a_keyed_job_that_is_adopted_after_a_survey_is_not_parked_where_nobody_looks(race):
+    surveyor = race.worker()
+    id = race.app.enqueue("mail", order_key="k")
+    surveyor.source._outlook.survey()
+    owner = Stepper(race.app, {"mail": {"queue": "mail"}})
+    race.steppers.append(owner)
+    owner.step(0, queue="mail")
+    surveyor.source._admit()
+    assert ids(owner.claim(queue="mail")) == [id]

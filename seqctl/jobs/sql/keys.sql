@@ -15,7 +15,8 @@
  where h.order_key is not null and h.state in ('ready', 'active', 'detached') and h.queue = k.queue and h.order_key = k.key)
 
 -- name: admit
-update seqctl.jobs set state = 'parked' where id {in :ids bigint} and state || '' = 'new';
+-- Checks the queue: a job adopted since the survey would be parked where nobody elects it.
+update seqctl.jobs set state = 'parked' where id {in :ids bigint} and state || '' = 'new' and queue || '' = :queue;
 
 -- name: demote
 -- An older job has turned up. The state is checked again under the row lock, so a claim that got there first wins.
