@@ -13,9 +13,10 @@ def dump(model: Any) -> Any:
     if not hasattr(kind, "model_validate_json"):
         raise TypeError(f"it holds a {kind.__name__}; {_KINDS}")
     plain = model.model_dump(mode="json", by_alias=True, round_trip=True)
-    if load(kind, plain).model_dump() != model.model_dump():
+    if load(kind, plain) != model:
         raise ValueError(
-            f"this {kind.__name__} would reach its handler changed, as a SecretStr or a NaN does"
+            f"this {kind.__name__} would reach its handler changed. "
+            "Look for a SecretStr, a NaN, an excluded field or a union without a tag"
         )
     return plain
 

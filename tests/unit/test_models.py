@@ -14,6 +14,7 @@ class Order(BaseModel):
     total: float = 0
     token: SecretStr | None = None
     extra: Any = None
+    dry_run: bool = Field(False, exclude=True)
 
 
 @pytest.fixture
@@ -55,6 +56,8 @@ def nested(depth):
         (Order(orderId=1, token="hunter22"), "would reach its handler changed"),
         (Order(orderId=1, total=float("nan")), "total"),
         (Order(orderId=1, extra=nested(70)), "64 levels"),
+        (Order(orderId=1, dry_run=True), "would reach its handler changed"),
+        (Order(orderId=1, extra=Order(orderId=2)), "would reach its handler changed"),
         (object(), "a dataclass"),
     ],
 )
