@@ -2,13 +2,13 @@
 
 import json
 import os
-import resource
 import signal
 from pathlib import Path
 
 import pytest
 
 from tests.process.rig import any_store, both_kinds
+from tests.support import workers
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
 
@@ -124,15 +124,11 @@ def test_commands_still_run_and_still_die_with_the_worker_after_its_guardian_was
 
 
 @any_store
-def test_more_commands_at_once_than_the_soft_limit_on_open_files_allows(rig):
+def test_more_commands_at_once_than_the_soft_limit_on_open_files_allows(rig, monkeypatch):
     rig.configure(tries=1)
     rig.put_quick(100)
-    before = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (80, before[1]))
-    try:
-        worker = start(rig, "sleep 1", "--drain", "--concurrency", 100)
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+    monkeypatch.setattr(workers, "SEQCTL", ["sh", "-c", 'ulimit -Sn 80 && exec "$@"', "sh", *workers.SEQCTL])
+    worker = start(rig, "sleep 1", "--drain", "--concurrency", 100)
     assert worker.wait() == 0
     assert rig.reasons() == {}
 
