@@ -30,7 +30,7 @@ _seqctl() {
     "seqctl dead list") words="" flags="--queue -q --cause --error --where --since --until --limit --all --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead causes") words="" flags="--queue -q --cause --error --where --since --until --limit --all --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead export") words="" flags="--queue -q --cause --error --where --since --until --limit --all --output -o --db --backend --redis --config --json --debug --help" ;;
-    "seqctl dead import") words="" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl dead import") words="" flags="--again --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead remove") words="" flags="--queue -q --cause --error --where --since --until --limit --all --dry-run --yes -y --export --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead show") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl dead requeue") words="" flags="--queue -q --cause --error --where --since --until --limit --all --dry-run --yes -y --rate --to --db --backend --redis --config --json --debug --help" ;;
@@ -39,7 +39,7 @@ _seqctl() {
     "seqctl jobs list") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs causes") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs export") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --output -o --db --backend --redis --config --json --debug --help" ;;
-    "seqctl jobs import") words="" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs import") words="" flags="--again --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs remove") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --dry-run --yes -y --export --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs show") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs why") words="" flags="--db --backend --redis --config --json --debug --help" ;;

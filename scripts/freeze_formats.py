@@ -11,6 +11,7 @@ from pathlib import Path
 from seqctl import App, NonRetryableError, Rate
 from seqctl.db.schema import VERSION
 from seqctl.testing import Harness
+from seqctl.triage.shelf import Scope
 from tests.formats.contents import FROZEN_AT, contents
 from tests.support.programs import require
 from tests.support.servers import Postgres, Redis
@@ -45,6 +46,8 @@ def populate(name, *, jobs=True, **store):
         app.send("mail", {"name": "Zoë", "n": [1, 2.5, None]}, delay_ms=60_000)
         if jobs:
             app.enqueue("task", {"nul": "\0"}, priority=3, ttl_ms=10**9, dedupe_key="d", max_attempts=2)
+        for shelf in [app.driver.dead, *([app.stores.jobs] if jobs else [])]:
+            shelf.restore(next(shelf.scan(Scope(state="failed"))), once=True)
         app.stores.pause("mail", None, "frozen")
         (FOLDER / f"{name}.contents.json").write_text(json.dumps(contents(app), indent=1) + "\n")
 

@@ -72,7 +72,8 @@ class Stores:
                 )
             from seqctl.messages.redis_driver import RedisDriver
 
-            self.driver = RedisDriver(settings.redis_dsn, clock)
+            self.driver = redis = RedisDriver(settings.redis_dsn, clock)
+            self.driver.dead.before_requeue = redis.refuse_without_rows  # unless there is a database
         elif self.db and self.db.dialect == backend:
             self.driver = SqlDriver(self.db)
         else:
@@ -83,6 +84,7 @@ class Stores:
         self.label = " and ".join(dict.fromkeys(store.label for store in (self.db, self.driver) if store))
         self._jobs = JobStore(self.db, self.events) if self.db else None
         self._layout: schema.Layout | None = None
+        self.unswept = backend == "memory"  # it starts empty, whatever the last process held
 
     @property
     def messages_in_db(self) -> bool:
@@ -146,7 +148,7 @@ class Stores:
         return Pauses(self.db) if self.db and not self.messages_in_db and self.layout().version else None
 
     def _pause_keepers(self) -> list[Pauses | Driver]:
-        if self.messages_in_db:
+        if self.messages_in_db or self.layout().forbidden:
             self.database("Pauses")
         separate = self._job_pauses()
         return [separate, self.driver] if separate else [self.driver]

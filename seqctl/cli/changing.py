@@ -13,6 +13,7 @@ from seqctl.cli.progress import run_batches
 from seqctl.cli.selecting import Chosen, Kind
 from seqctl.cli.writes import Write, report
 from seqctl.errors import InvalidInputError, StoreError
+from seqctl.messages.dead import DeadLetters
 from seqctl.monitor import names
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration, parse_rate
@@ -42,7 +43,9 @@ def revive(
     step_ms = 0 if rate is None else parse_rate(rate)
 
     def act(shelf: Shelf, scope: Scope) -> Iterator[int]:
-        return shelf.revive(scope, step_ms=step_ms, to=to)
+        if isinstance(shelf, DeadLetters):
+            return shelf.revive(scope, step_ms=step_ms, to=to)
+        return shelf.revive(scope, step_ms=step_ms)
 
     _apply(kind, _Change(verb, act, kind.default_state, step_ms=step_ms, to=to), chosen, write)
 

@@ -66,7 +66,6 @@ def health(
             if rows
             else ["No queue shown has work." if unseen else "Every queue is empty."]
         )
-        output.show((line, output.WARN) for why in unseen for line in output.wrapped(why))
         if runs := [[name, at or "never"] for name, at in document["jobs"].items()]:
             output.show(["", *output.table(["SCHEDULE", "LAST RUN"], runs)])
         paused = document.get("paused_queues", {}).items()

@@ -122,7 +122,7 @@ def _print_sql(settings: Settings) -> None:
     if settings.db_dsn:
         stores = Stores(settings)
         assert stores.db is not None
-        output.hint(f"Store: {stores.label}")
+        flags.announce(stores)
         dialect, messages = stores.db.dialect, stores.messages_in_db
         try:
             layout = schema.inspect(stores.db)

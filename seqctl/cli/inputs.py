@@ -96,7 +96,7 @@ def store_payloads(
         raise InvalidInputError("Give a payload or --file, not both.")
     with (
         checked_file(file, lambda value: payloads.encode(value, allow_nul=allow_nul)) as (total, batches),
-        progress("Storing", total, lambda done: "Those are stored; the later lines are not.") as advance,
+        progress("Storing", total, "Those are stored; the later lines are not.") as advance,
     ):
         for batch in batches:
             advance(len(store(batch)))

@@ -37,11 +37,12 @@ def jobs() -> None:
 @flags.sharing(chosen=selecting.select_flags)
 def _select_flags(
     chosen: selecting.Chosen,
-    type: Annotated[str | None, typer.Option(metavar="T", help="Only this type.")] = None,
-    state: Annotated[
-        str | None, typer.Option(metavar="S", help="pending, active, detached or failed.")
+    types: Annotated[selecting.Once, typer.Option("--type", metavar="T", help="Only this type.")] = None,
+    states: Annotated[
+        selecting.Once, typer.Option("--state", metavar="S", help="pending, active, detached or failed.")
     ] = None,
 ) -> selecting.Chosen:
+    type, state = selecting.once(type=types, state=states).values()
     if state is not None and state.lower() not in STATES:
         advice = " Lost jobs are among the active." if state.lower() == "lost" else suggestion(state, STATES)
         raise InvalidInputError(f"--state is one of {', '.join(STATES)}.{advice}")

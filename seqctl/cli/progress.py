@@ -13,8 +13,8 @@ _BAR_FROM = 200
 
 
 @contextmanager
-def progress(doing: str, total: int, how_far: Callable[[int], str]) -> Iterator[Advance]:
-    """Call what it yields after each batch."""
+def progress(doing: str, total: int, rest: str) -> Iterator[Advance]:
+    """Call what it yields after each batch. `rest` says what an early end leaves."""
     done = interrupts = 0
 
     def on_interrupt(number: int, frame: object) -> None:
@@ -42,7 +42,7 @@ def progress(doing: str, total: int, how_far: Callable[[int], str]) -> Iterator[
                 task = bar.add_task(doing, total=total)
             yield advance
     except BaseException:
-        output.say(f"Stopped after {done:,} of {total:,}. {how_far(done)}")
+        output.say(f"Stopped after {done:,} of {total:,}. {rest}")
         raise
 
 
@@ -50,7 +50,7 @@ def run_batches(doing: str, total: int, batches: Iterable[int], rest: str = "The
     """Returns the sum of what the batches changed."""
     changed = 0
     try:
-        with progress(doing, total, lambda done: rest) as advance:
+        with progress(doing, total, rest) as advance:
             for count in batches:
                 changed += count
                 advance(count)

@@ -107,7 +107,7 @@ def pause(
         names.require(
             app.stores, app.settings, queue=queue, advice=" To pause it ahead of its first use, add --force."
         )
-    if app.stores.backend == "memory" and not names.has_jobs(app.stores, queue):
+    if app.stores.backend == "memory" and not force and not names.has_jobs(app.stores, queue):
         raise InvalidInputError(
             f"{queue} has no jobs, and with SEQ_QUEUE=memory no command can pause messages."
         )

@@ -8,13 +8,13 @@ import typer
 
 from seqctl.app import App
 from seqctl.cli import inputs, output
-from seqctl.errors import NotFoundError
+from seqctl.errors import InvalidInputError, NotFoundError
 from seqctl.monitor import names
 from seqctl.triage.numbers import NumberSet, number_of
 from seqctl.triage.selection import Selection
 from seqctl.triage.shelf import Record, Shelf
 
-_Text = str | None
+Once = list[str] | None  # a list, to see a repeat: the parser would keep only the last
 
 
 class Chosen(NamedTuple):
@@ -26,17 +26,17 @@ def select_flags(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="ID", help="Ids, or - to read them from stdin.")
     ] = None,
-    queue: Annotated[_Text, typer.Option("--queue", "-q", metavar="Q", help="Only this queue.")] = None,
-    cause: Annotated[_Text, typer.Option(metavar="ID", help="Only this cause, as `causes` shows it.")] = None,
-    error: Annotated[_Text, typer.Option(metavar="TEXT", help="Only errors that hold this text.")] = None,
+    queue: Annotated[Once, typer.Option("--queue", "-q", metavar="Q", help="Only this queue.")] = None,
+    cause: Annotated[Once, typer.Option(metavar="ID", help="Only this cause, as `causes` shows it.")] = None,
+    error: Annotated[Once, typer.Option(metavar="TEXT", help="Only errors that hold this text.")] = None,
     where: Annotated[
         list[str] | None, typer.Option(metavar="PATH=VALUE", help="Only such payloads: user.id=7.")
     ] = None,
     since: Annotated[
-        _Text, typer.Option(metavar="T", help="Gave up since this time, or this long ago.")
+        Once, typer.Option(metavar="T", help="Gave up since this time, or this long ago.")
     ] = None,
     until: Annotated[
-        _Text, typer.Option(metavar="T", help="Gave up before this time, or this long ago.")
+        Once, typer.Option(metavar="T", help="Gave up before this time, or this long ago.")
     ] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="At most this many, in the order of `list`.")
@@ -44,7 +44,15 @@ def select_flags(
     all: Annotated[bool, typer.Option("--all", help="Every one that matches.")] = False,
 ) -> Chosen:
     listed = inputs.read_ids(ids) if ids else None
-    return Chosen(Selection(listed, queue, None, None, cause, error, where or (), since, until, limit), all)
+    filters = once(queue=queue, cause=cause, error=error, since=since, until=until)
+    return Chosen(Selection(listed, where=where or (), limit=limit, **filters), all)
+
+
+def once(**flags: Once) -> dict[str, Any]:
+    for name, values in flags.items():
+        if len(set(values or ())) > 1:
+            raise InvalidInputError(f"--{name} is given twice. Run the command once for each.")
+    return {name: values[0] if values else None for name, values in flags.items()}
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,12 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
             report(f"Exported {plural(count, kind.noun)} to {file}.", exported=count, file=file)
 
     @flags.command(commands, "import", **words)
-    def import_(file: Annotated[str, typer.Argument(metavar="F", help="An export; - is stdin.")]) -> None:
+    def import_(
+        file: Annotated[str, typer.Argument(metavar="F", help="An export; - is stdin.")],
+        again: Annotated[
+            bool, typer.Option("--again", help="Also add those that were imported before.")
+        ] = False,
+    ) -> None:
         """Read back an export, into this store or another.
 
         Those still in the store take their edited payloads, and the rest are added under new ids. Importing
@@ -116,11 +121,15 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
         app, shelf = kind.open()
         if app.stores.messages_in_db:
             app.stores.database("Imports")
-        importing = transfer.Import(shelf)
+        importing = transfer.Import(shelf, again=again)
         with (
             inputs.checked_file(file, importing.parse) as (total, batches),
             progress(
-                "Import", total, lambda done: "Run it again for the rest: nothing is doubled."
+                "Import",
+                total,
+                "With --again, a second run adds these again."
+                if again
+                else "Run it again for the rest: nothing is doubled.",
             ) as advance,
         ):
             for batch in batches:
@@ -130,10 +139,12 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
         tally = importing.tally
         added = plural(tally["added"], kind.noun)
         report(f"Added {added}, updated {tally['updated']:,}, skipped {tally['skipped']:,}.", **tally)
-        if tally["skipped"]:
+        if others := tally["skipped"] - importing.seen_before:
+            output.hint(f"{others:,} in the store: unchanged, or running.")
+        if importing.seen_before:
             output.hint(
-                "Those skipped are unchanged, running, or were added by an earlier import. That gave them new ids, "
-                "so edits to them here were not applied: export them again to edit them."
+                f"{importing.seen_before:,} imported before: here under new ids, or done since. "
+                "To edit those that are here, export them again. To add them all the same, use --again."
             )
 
     @flags.command(commands, **words)

@@ -36,6 +36,9 @@ def _words(template: str) -> Callable[[str], str]:
 
 
 _KEYS = "id = any(array(select cast(jsonb_object_keys(cast({0} as jsonb)) as bigint)))"
+_UNPAUSED = (
+    "not exists (select 1 from seqctl.pauses p where p.queue = {} and (p.until is null or p.until > {{now}}))"
+)
 
 # name: (Postgres, SQLite). Times are microseconds since the epoch.
 _MACROS: dict[str, tuple[Callable[[str], str], Callable[[str], str]]] = {
@@ -85,6 +88,7 @@ _MACROS: dict[str, tuple[Callable[[str], str], Callable[[str], str]]] = {
         _words("cast(cast(:batch as jsonb) -> cast(id as text) ->> {0} as {1})"),
         _words("json_extract(b_value, '$[{0}]')"),
     ),
+    "unpaused": (_UNPAUSED.format, _UNPAUSED.format),
     "notify": ("(select pg_notify({}) is null)".format, "0".format),
     "for_update": ("for update {}".format, "".format),
     "rowid": ("ctid".format, "rowid".format),

@@ -28,7 +28,9 @@ class Timing:
             try:
                 CronSim(self.cron, datetime.now(zone))
             except CronSimError as error:
-                raise InvalidInputError(f"The cron line {self.cron!r} is not valid: {error}.") from None
+                raise InvalidInputError(
+                    f"The cron line {self.cron!r} is not valid: {error}. Write five fields, like '0 6 * * *'."
+                ) from None
 
     def __str__(self) -> str:
         return f"every {format_duration(self.every_ms)}" if self.every_ms else f"{self.cron} {self.tz}"

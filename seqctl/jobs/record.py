@@ -65,6 +65,7 @@ class JobRecord(Record):
     progress: float | None
     overrides: str | None
     history: str | None
+    imported_at: int | None = None
     worker: str | None = None
     lease_until: int | None = None
     interruptions: int = 0
@@ -79,6 +80,10 @@ class JobRecord(Record):
     def place(self) -> str:
         return f"{self.queue} {self.type}"
 
+    @property
+    def fingerprint(self) -> tuple[int, int]:
+        return (self.imported_at or self.created_at) // 1000, self.number
+
     def as_json(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -91,6 +96,7 @@ class JobRecord(Record):
             "last_error": shown_error(self.error),
             "external_id": self.external_id,
             "created_at": format_time(self.created_at),
+            "imported_at": _time(self.imported_at),
             "failed_at": _time(self.gave_up_at),
             "expires_at": _time(self.expires_at),
             "priority": self.priority,

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from seqctl.db.batches import in_batches, in_pages
 from seqctl.db.database import to_json
-from seqctl.db.imports import store_once
 from seqctl.db.queries import Statement
 from seqctl.errors import InvalidInputError
 from seqctl.jobs.events import job_of
@@ -19,6 +18,7 @@ from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.policy.outcomes import Outcome
 from seqctl.policy.text import MAX_TRACEBACK_CHARS, storable
 from seqctl.policy.units import parse_time
+from seqctl.triage import imports
 from seqctl.triage.numbers import row_id
 from seqctl.triage.shelf import Scope
 from seqctl.triage.transfer import common_fields, count_field
@@ -98,7 +98,7 @@ class JobShelf:
             seen.add((queue, dedupe_key))
         return keys, repeats
 
-    def revive(self, scope: Scope, *, step_ms: float = 0, to: str | None = None) -> Iterator[int]:
+    def revive(self, scope: Scope, *, step_ms: float = 0) -> Iterator[int]:
         done = 0
 
         def retry(ids: list[int]) -> int:
@@ -119,7 +119,8 @@ class JobShelf:
 
         def remove(ids: list[int]) -> int:
             statement = self._scoped("remove", scope, "record" if watched else "id", ids=ids)
-            (gone,) = self._store.change(self._keys(ids)[0], statement)
+            forget = self._scoped("forget_imports", scope, ids=ids)
+            _, gone = self._store.change(self._keys(ids)[0], forget, statement)
             self._store.events.emit_stored("removed", starmap(JobRecord, gone))
             return len(gone)
 
@@ -190,10 +191,12 @@ class JobShelf:
             None,
             to_json(overrides).decode() if overrides else None,
             history,
+            parse_time(str(document["imported_at"])) if document.get("imported_at") else None,
         )
 
     def restore(self, records: Sequence[JobRecord], *, once: bool) -> int:
         def store(jobs: Sequence[JobRecord]) -> list[Statement]:
+            _drop_repeated_dedupe_keys(jobs)
             rows = [
                 (j.queue, j.raw.decode(), j.error, j.created_at, j.gave_up_at, j.type, j.stage, j.attempts,
                  j.run_at, j.priority, j.requires_network, j.order_key, j.dedupe_key, j.external_id,
@@ -202,7 +205,21 @@ class JobShelf:
             ]  # fmt: skip
             return [self._queries("wake"), self._queries("restore", jobs=rows)]
 
-        return store_once(self._db, "job", records, (lambda job: job.fingerprint) if once else None, store)
+        return imports.store_once(self._db, "job", records, store, once=once)
+
+    def remember(self, records: Sequence[JobRecord]) -> None:
+        imports.remember(self._db, "job", records)
+
+
+def _drop_repeated_dedupe_keys(jobs: Sequence[JobRecord]) -> None:
+    holders: dict[Key, JobRecord] = {}
+    for job in jobs:
+        if (
+            job.dedupe_key
+            and job.stage != "failed"
+            and holders.setdefault((job.queue, job.dedupe_key), job) is not job
+        ):
+            job.dedupe_key = None
 
 
 def _failure(entry: Mapping[str, Any]) -> Failure:

@@ -61,4 +61,6 @@ def move_dead_letters(source: Driver, target: Driver, queue: str, count: int) ->
         if not moved:
             return
         count -= len(moved)
-        yield from source.dead.remove(Scope(moved, queue))
+        yield sum(
+            source.dead.remove(Scope(moved, queue))
+        )  # whoever stops at a yield leaves none in both places

@@ -14,6 +14,11 @@ from seqctl.triage.transfer import common_fields, count_field, shown_error
 class DeadLetter(Record):
     read_count: int
 
+    @property
+    def fingerprint(self) -> tuple[int, int]:
+        """The formats have no room to mark a copy, so its id does: the time of copying, in microseconds."""
+        return (self.gave_up_at or self.created_at) // 1000, self.number
+
     def as_json(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -60,6 +65,9 @@ class DeadLetters(ABC):
 
     @abstractmethod
     def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int: ...
+
+    @abstractmethod
+    def remember(self, records: Sequence[DeadLetter]) -> None: ...
 
     @abstractmethod
     def edit(self, payloads: Mapping[int, bytes]) -> int: ...

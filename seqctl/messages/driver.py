@@ -149,6 +149,9 @@ class Driver(ABC):
         """Settings of the store that can lose work, each with the command that mends it."""
         return []
 
+    def note_rows(self, queue: str, *, fails_rows: bool) -> None:  # noqa: B027
+        """Record whether requeueing from this queue needs the database, on a backend that works without one."""
+
     @abstractmethod
     def insert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any = None) -> list[str]: ...
 

@@ -219,18 +219,20 @@ return holder == ARGV[3] and 1 or 2
 
 -- name: dead_edit allow-oom
 -- queue, SHA-1 of the first entries, a letter for each (k keep, d delete, e replace, q requeue), the queue
--- to send to, then a value for each e, and a payload and a delay for each q.
+-- to send to, then a fingerprint for each d, a value for each e, and a payload and a delay for each q.
 -- A list is cheap only at its ends, so entries that stay wait in seqctl:kept until dead_rejoin.
 local dead, actions = 'oseq:dead:' .. ARGV[2], ARGV[4]
 local entries = call('LRANGE', dead, 0, #actions - 1)
 if redis.sha1hex(table.concat(entries)) ~= ARGV[3] then return 0 end
-local kept, sends, at = {}, {}, 6
+local kept, sends, forgotten, at = {}, {}, {}, 6
 for i = 1, #actions do
   local action = string.sub(actions, i, i)
   if action == 'k' then
     kept[#kept + 1] = entries[i]
   elseif action == 'e' then
     kept[#kept + 1], at = ARGV[at], at + 1
+  elseif action == 'd' then
+    forgotten[#forgotten + 1], at = ARGV[at], at + 1
   elseif action == 'q' then
     sends[#sends + 1], at = at, at + 2
   end
@@ -240,6 +242,7 @@ if #sends > 0 then
   add(ARGV[5], #sends, function(i) return ARGV[sends[i]], whole(now + ARGV[sends[i] + 1]), '0', created_at end)
 end
 if #kept > 0 then call('RPUSH', 'seqctl:kept:' .. ARGV[2], unpack(kept)) end
+if #forgotten > 0 then call('SREM', 'seqctl:imports', unpack(forgotten)) end
 call('LTRIM', dead, #actions, -1)
 call('HINCRBY', 'seqctl:taken', ARGV[2], #actions - #kept)
 return 1
@@ -261,7 +264,8 @@ return 1
 -- name: dead_restore
 -- For each dead letter: its queue, its fingerprint (empty to store it regardless), and its JSON after the id.
 local count, added, queue = (#ARGV - 1) / 3, 0, nil
-local id = call('INCRBY', 'oseq:next_id', count) - count
+local id = math.max(now * 1000, tonumber(call('GET', 'seqctl:last_copy_id') or 0))
+call('SET', 'seqctl:last_copy_id', whole(id + count))
 for i = 2, #ARGV, 3 do
   if ARGV[i + 1] == '' or call('SADD', 'seqctl:imports', ARGV[i + 1]) == 1 then
     if queue ~= ARGV[i] then call('SADD', 'oseq:queues', ARGV[i]) end
@@ -270,6 +274,10 @@ for i = 2, #ARGV, 3 do
   end
 end
 return added
+
+-- name: note_rows allow-oom
+-- queue, whether its consumer marks rows as failed
+call(ARGV[3] == '1' and 'SADD' or 'SREM', 'seqctl:fails_rows', ARGV[2])
 
 -- name: pause allow-oom
 -- queue, length (0: until resumed), reason

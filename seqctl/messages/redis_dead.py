@@ -70,6 +70,11 @@ def _entry(letter: DeadLetter, raw: bytes, **first: str) -> bytes:
     )
 
 
+def _mark(letter: DeadLetter) -> str:
+    """Its member of the set seqctl:imports."""
+    return "{} {}".format(*letter.fingerprint)
+
+
 class RedisDeadLetters(DeadLetters):
     def __init__(self, client: RedisClient) -> None:
         self._client = client
@@ -118,7 +123,7 @@ class RedisDeadLetters(DeadLetters):
         return self._rewrite(scope, requeue, to)
 
     def remove(self, scope: Scope) -> Iterator[int]:
-        return self._rewrite(scope, lambda letter, done: ("d",))
+        return self._rewrite(scope, lambda letter, done: ("d", _mark(letter)))
 
     def edit(self, payloads: Mapping[int, bytes]) -> int:
         def replace(letter: DeadLetter, done: int) -> Action:
@@ -178,7 +183,9 @@ class RedisDeadLetters(DeadLetters):
             return int(self._client.redis.llen(f"oseq:dead:{queue}"))
 
     def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int:
-        values = (
-            (d.queue, "{} {}".format(*d.fingerprint) if once else "", _entry(d, d.raw)[1:]) for d in records
-        )
+        values = ((d.queue, _mark(d) if once else "", _entry(d, d.raw)[1:]) for d in records)
         return int(self._client.script("dead_restore", *(value for three in values for value in three)))
+
+    def remember(self, records: Sequence[DeadLetter]) -> None:
+        with self._client.errors():
+            self._client.redis.sadd("seqctl:imports", *map(_mark, records))

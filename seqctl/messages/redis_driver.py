@@ -8,11 +8,13 @@ from typing import Any, Self
 from seqctl.db.batches import BatchSize, by_weight
 from seqctl.db.database import Clock, Wakeups, to_json
 from seqctl.db.pauses import Pause
-from seqctl.errors import StoreError, UnreachableError
+from seqctl.errors import InvalidInputError, StoreError, UnreachableError
+from seqctl.messages.dead import DeadLetters
 from seqctl.messages.driver import ANY_TOKEN, Changes, Counts, Driver, Read, Stored
 from seqctl.messages.message import Message
 from seqctl.messages.redis_client import RedisClient, RedisWakeups
 from seqctl.messages.redis_dead import RedisDeadLetters
+from seqctl.triage.shelf import Scope
 
 _BATCH = 1000  # Lua's unpack takes fewer than 8,000 values, and Redis serves nobody else meanwhile
 
@@ -189,6 +191,19 @@ class RedisDriver(Driver):
             risk = f"Redis silently evicts messages when it is full (maxmemory-policy {policy})."
             found.append((risk, f"{self._client.cli} config set maxmemory-policy noeviction"))
         return found
+
+    def note_rows(self, queue: str, *, fails_rows: bool) -> None:
+        self._client.script("note_rows", queue, int(fails_rows))
+
+    def refuse_without_rows(self, dead: DeadLetters, scope: Scope) -> None:
+        with self._client.errors():
+            queues = sorted(name.decode() for name in self._client.redis.smembers("seqctl:fails_rows"))
+        for queue in queues:
+            if scope.queue in (None, queue) and any(dead.scan(scope._replace(queue=queue))):
+                raise InvalidInputError(
+                    f"The consumer of {queue} marks rows as failed, and would drop these as stale. "
+                    "Set SEQ_DB_DSN too, so that the rows are reopened. Nothing changed."
+                )
 
     def listen(self) -> tuple[Self, Wakeups]:
         other = type(self)(self._dsn, self._client.clock)

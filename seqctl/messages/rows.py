@@ -13,7 +13,7 @@ from seqctl.db.database import BusyError, Database, Plan
 from seqctl.db.queries import Rows, Statement
 from seqctl.errors import InvalidInputError, NonRetryableError, RejectedValueError, UnreachableError
 from seqctl.messages.dead import DeadLetters
-from seqctl.messages.locks import RowLocks as RowLocks
+from seqctl.messages.locks import RowLocks
 from seqctl.messages.message import Message
 from seqctl.policy import payloads
 from seqctl.policy.outcomes import STALE, Outcome

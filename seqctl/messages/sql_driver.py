@@ -7,13 +7,13 @@ from typing import Any, Self
 from seqctl.db import callers, schema
 from seqctl.db.batches import in_batches, in_pages
 from seqctl.db.database import Database, Plan, Wakeups
-from seqctl.db.imports import store_once
 from seqctl.db.pauses import Pause, Pauses
 from seqctl.db.queries import Statement
 from seqctl.messages.dead import DeadLetter, DeadLetters
 from seqctl.messages.driver import Changes, Counts, Driver, Read, Stored
 from seqctl.messages.message import Message
 from seqctl.policy.backoff import MAX_DELAY_MS
+from seqctl.triage import imports
 from seqctl.triage.numbers import row_id
 from seqctl.triage.shelf import Scope
 
@@ -165,8 +165,11 @@ class SqlDeadLetters(DeadLetters):
             yield count
 
     def remove(self, scope: Scope) -> Iterator[int]:
+        has_ledger = schema.inspect(self._db, partly=True).version
+        names = ("forget_imports", "dead_remove") if has_ledger else ("dead_remove",)
+
         def remove(ids: list[int]) -> int:
-            return len(self._db.rows(self._queries("dead_remove", ids=ids, queue=scope.queue)))
+            return len(self._db.run(*(self._queries(name, ids=ids, queue=scope.queue) for name in names))[-1])
 
         return in_batches(scope.numbers or (), remove)
 
@@ -174,13 +177,14 @@ class SqlDeadLetters(DeadLetters):
         def store(letters: Sequence[DeadLetter]) -> list[Statement]:
             rows = [
                 (d.queue, d.raw.decode(), d.read_count, d.error, d.created_at, d.gave_up_at, index)
-                for index, d in enumerate(letters)
+                for index, d in enumerate(letters, 1)
             ]
-            return [self._queries(name, letters=rows) for name in ("reserve_ids", "free_ids", "dead_restore")]
+            return [self._queries("lock_copy_ids"), self._queries("dead_restore", letters=rows)]
 
-        return store_once(
-            self._db, "dead", records, (lambda letter: letter.fingerprint) if once else None, store
-        )
+        return imports.store_once(self._db, "dead", records, store, once=once)
+
+    def remember(self, records: Sequence[DeadLetter]) -> None:
+        imports.remember(self._db, "dead", records)
 
     def edit(self, payloads: Mapping[int, bytes]) -> int:
         def edit(numbers: list[int]) -> int:

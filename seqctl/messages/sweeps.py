@@ -101,6 +101,10 @@ def run_sweep(sweep: Sweep, db: Database, driver: Driver, after: Any) -> tuple[i
     for row in rows:
         try:
             queue = _queue_for(sweep, row, key)
+            if lost.get(queue, {}).get(str(row[key]), row) != row:
+                raise InvalidInputError(
+                    "Different rows have this key. Set key to a column that tells them apart."
+                )
         except InvalidInputError as error:  # it must not keep the other rows waiting
             faults.append(f"{key} {str(row[key])[:80]}: {error}")
         else:

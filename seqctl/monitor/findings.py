@@ -135,7 +135,8 @@ def left_waiting(stores: Stores, only: Collection[str] | None) -> str:
     for row in (row for row in overview.queues if row.ready):
         types = ", ".join(sorted({count.type for count in overview.due_jobs(row)})[:3])
         parts.append(_ready(row) + (" (paused)" if row.pause else f" ({types})" if types else ""))
-    return ", ".join(parts[:_MOST_OF_A_KIND])
+    more = len(parts) - _MOST_OF_A_KIND
+    return ", ".join(parts[:_MOST_OF_A_KIND]) + f" and more in {plural(more, 'queue')}" * (more > 0)
 
 
 def _orphans(overview: Overview, row: QueueRow) -> Iterator[Finding]:

@@ -53,8 +53,8 @@ def _unserved_ms(overview: Overview, row: QueueRow) -> int:
 def problems(health: dict[str, Any], thresholds: Thresholds) -> list[str]:
     """A threshold that cannot be checked counts as crossed."""
     found = []
-    if any(limit is not None for limit in (thresholds.max_age_ms, thresholds.max_depth, thresholds.max_dead)):
-        found += [f"The thresholds cannot be checked in full. {why}" for why in health.get("unseen", ())]
+    if thresholds.min_workers is None or thresholds[:3] != (None, None, None):
+        found += [f"The queues cannot be checked in full. {why}" for why in health.get("unseen", ())]
     queues = [*health["queues"], *health.get("job_queues", ())]
     for row in queues:
         if thresholds.max_depth is not None and row["depth"] > thresholds.max_depth:

@@ -22,7 +22,7 @@ Kind = Literal[
 
 
 class Outcome(NamedTuple):
-    """Plain values for a store to write. A handler may also return one, to choose its outcome."""
+    """Plain values for a store to write. A row check returns one in place of its handler's result."""
 
     kind: Kind
     delay_ms: float = 0

@@ -10,6 +10,7 @@ from seqctl.policy.backoff import MAX_DELAY_MS
 _UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
 _PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d|w)(?:(?<=m)in)? ?")
+_MONTHS = re.compile(rf"{_NUMBER} ?M(?![A-Za-z])")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LAST_TIME_US = 253_402_214_400_000_000  # the last day of year 9999
 
@@ -25,6 +26,10 @@ def parse_duration(text: str, *, bare_ms: bool = False) -> float:
         if not bare_ms:
             raise InvalidInputError(f"The duration {clean!r} needs a unit: write {clean}s or {clean}ms.")
         clean += "ms"
+    if _MONTHS.match(text.strip()):
+        raise InvalidInputError(
+            f"{text[:40]!r} could mean months or minutes. Write minutes as 6m, and months as 180d."
+        )
     if not _is_duration(clean):
         raise InvalidInputError(f"{text[:40]!r} is not a duration. Write one like 500ms, 90s, 1h30m or 7d.")
     total = round(sum(float(number) * _UNITS_MS[unit] for number, unit in _PART.findall(clean)), 3)

@@ -90,6 +90,10 @@ def parse_where(condition: str) -> Test:
     steps = re.findall(r"[^.\[\]]+", path.strip().removeprefix("$"))
     if not steps or not text:
         raise InvalidInputError(f"--where takes PATH=VALUE, such as user.id=7, not {condition[:40]!r}.")
+    if path.rstrip().endswith(("!", "<", ">", "~")) or text.startswith("="):
+        raise InvalidInputError(
+            '--where tests only equality, with one =. Put a value that starts with = in "quotes".'
+        )
     wanted = payloads.readable(text.encode(errors="replace"))
 
     def test(record: Record) -> bool:

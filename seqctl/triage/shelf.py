@@ -27,8 +27,11 @@ class Record(msgspec.Struct, gc=False):
 
     @property
     def fingerprint(self) -> tuple[int, int]:
-        """The same for a record and for its export, wherever that is imported and however it is edited."""
-        return self.created_at // 1000, self.number
+        """A time in milliseconds and an id: the same for a record and its export, however that is edited.
+
+        A copy, made by an import or a move, never has the fingerprint of another record.
+        """
+        raise NotImplementedError
 
 
 class Scope(NamedTuple):
@@ -46,9 +49,9 @@ class Shelf(Protocol):
     def now(self) -> int: ...
 
     def scan(self, scope: Scope) -> Iterator[Sequence[Record]]:
-        """Pages of records, oldest first."""
+        """Pages of records, by id; on Redis, queue by queue."""
 
-    def revive(self, scope: Scope, *, step_ms: float = 0, to: str | None = None) -> Iterator[int]:
+    def revive(self, scope: Scope, *, step_ms: float = 0) -> Iterator[int]:
         """Requeue or retry `scope.numbers`, each due `step_ms` after the one before."""
 
     def remove(self, scope: Scope) -> Iterator[int]: ...
@@ -58,6 +61,9 @@ class Shelf(Protocol):
 
     def restore(self, records: Sequence[Any], *, once: bool) -> int:
         """Store records under new ids. With `once`, skip those that were imported before."""
+
+    def remember(self, records: Sequence[Any]) -> None:
+        """Count these stored records as imported, until they are removed by hand."""
 
     def edit(self, payloads: Mapping[int, bytes]) -> int:
         """Replace payloads, by number."""

@@ -8,8 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
-
+from seqctl.db.database import to_json
 from seqctl.errors import InvalidInputError, SeqctlError
 from seqctl.policy import options, payloads
 from seqctl.policy.text import MAX_ERROR_CHARS, redact, storable
@@ -17,7 +16,6 @@ from seqctl.policy.units import parse_time
 from seqctl.triage.numbers import NumberSet, number_of
 from seqctl.triage.shelf import Record, Scope, Shelf
 
-_encode = msgspec.json.Encoder().encode
 _MAX_EDIT_BYTES = 16 << 20
 
 
@@ -27,7 +25,7 @@ def export(records: Iterable[Record], file: IO[bytes]) -> "array[int]":
     for record in records:
         document = record.as_json()
         document["payload"] = payloads.readable(record.raw, payloads.decode_exactly)
-        file.write(_encode(document) + b"\n")
+        file.write(to_json(document) + b"\n")
         written.append(record.number)
     file.flush()
     return written
@@ -97,15 +95,20 @@ def count_field(document: Mapping[str, Any], key: str) -> int:
 
 
 def _content(record: Record) -> int:
-    return hash((record.fingerprint, _encode(payloads.readable(record.raw, payloads.decode_exactly))))
+    return hash((record.fingerprint, to_json(payloads.readable(record.raw, payloads.decode_exactly))))
 
 
 class Import:
-    """Adds the records that are new, and gives those still in the store their edited payloads."""
+    """Adds the records that are new, and gives those still in the store their edited payloads.
 
-    def __init__(self, shelf: Shelf) -> None:
+    A record that an earlier import has seen is not new, unless `again`: it may have been done since.
+    """
+
+    def __init__(self, shelf: Shelf, *, again: bool = False) -> None:
         self.tally = Counter(added=0, updated=0, skipped=0)  # right after an interruption too
+        self.seen_before = 0  # of those skipped
         self._shelf = shelf
+        self._again = again
         self._present, self._places, self._contents = NumberSet(), NumberSet(), NumberSet()
         self._edits: dict[int, bytes] = {}
         self._empty = True
@@ -127,13 +130,15 @@ class Import:
         return record
 
     def store(self, batch: list[Record]) -> None:
-        new, edits = [], {}
+        new: list[Record] = []
+        present: list[Record] = []
         for record in batch:
-            if not self._has(record):
-                new.append(record)
-            elif _content(record) not in self._contents:
-                edits[record.number] = record.raw
-        added = self._shelf.restore(new, once=True) if new else 0
+            (present if self._has(record) else new).append(record)
+        edits = {record.number: record.raw for record in present if _content(record) not in self._contents}
+        added = self._shelf.restore(new, once=not self._again) if new else 0
+        if seen := batch if self._again else present:
+            self._shelf.remember(seen)
+        self.seen_before += len(new) - added
         self.tally.update(added=added, skipped=len(batch) - added - len(edits))
         self._edits |= edits
         if edits and sum(map(len, self._edits.values())) + 100 * len(self._edits) > _MAX_EDIT_BYTES:

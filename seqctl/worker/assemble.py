@@ -110,7 +110,8 @@ class _Assembly:
                 "With SEQ_QUEUE=memory, a sweep's messages would end with this command. "
                 "A worker runs its sweeps when it starts."
             )
-        return list(planned) if self._choices.schedule else refills
+        unswept, self._stores.unswept = self._stores.unswept, False
+        return list(planned) if self._choices.schedule else refills if unswept else []
 
     def _own_db(self, purpose: str) -> Database:
         self._stores.database(purpose)
@@ -144,6 +145,8 @@ class _Assembly:
         stores = self._stores
         for risk, fix in stores.driver.warnings():
             self._worker.log.note("warning", f"{risk} Run: {fix}", level="warning")
+        for handler in handlers:
+            stores.driver.note_rows(handler.queue, fails_rows=handler.queue in self._handlers.failing_rows)
         slots = {
             h.queue: self._settings.concurrency_of(h.queue, 8, h.options["concurrency"]) for h in handlers
         }

@@ -28,6 +28,7 @@ class Handlers:
     def __init__(self, declared: Declared, settings: Settings, stores: Stores, choices: Choices) -> None:
         self.cleanups: list[Callable[[], Any]] = []
         self.async_cleanups: list[Callable[[], Awaitable[Any]]] = []
+        self.failing_rows: set[str] = set()  # the queues whose on_exhausted may take a row out of "to do"
         self._declared = declared
         self._settings = settings
         self._stores = stores
@@ -126,6 +127,8 @@ class Handlers:
             self.cleanups.append(self._row_locks.close)
         check = RowCheck(consumer.row, self._row_locks)
         hook = handler.on_exhausted and check.guard_exhausted(handler.on_exhausted)
+        if hook is not None:
+            self.failing_rows.add(handler.queue)
         return replace(handler, function=check.guard(handler.function), on_exhausted=hook)
 
     def schedules(self) -> dict[str, Schedule]:

@@ -113,3 +113,10 @@ def incident(request):
         app.enqueue_many("hook", payloads)
     app.run(burst=True, log=Log())
     return Incident(app, group, "requeue" if group == "dead" else "retry", "hooks")
+
+
+def numbers(seqctl, incident, *filters):
+    state = ["--state", "failed"] if incident.group == "jobs" else []
+    return sorted(
+        item["payload"]["n"] for item in seqctl(incident.group, "list", *state, *filters, "--json").json
+    )

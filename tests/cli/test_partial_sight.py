@@ -63,9 +63,15 @@ def test_our_tables_do_not_lock_out_a_role_that_was_there_before(seqctl, owner, 
         assert "seq_email" in seqctl(*command.split(), "--json").out
     assert "may not read schema seqctl" in seqctl("status").out
     assert "may not read schema seqctl" in seqctl("queues", "stats").err
-    assert "cannot be checked" in seqctl("health", "--max-dead", 5, code=1).out
+    assert "cannot be checked" in seqctl("health", code=1).out
     assert "USAGE" in seqctl("jobs", "list", code=1).err
     assert "permission denied" in seqctl("init", code=1).err
+
+
+def test_a_pause_that_cannot_reach_the_jobs_is_refused(seqctl, owner, postgres_dsn, redis_dsn):
+    App(postgres_dsn).stores.prepare()
+    on_redis = ("--backend", "redis", "--redis", redis_dsn)
+    assert "may not read" in seqctl("queues", "pause", "mail", "--force", *on_redis, code=1).err
 
 
 def test_a_redis_user_who_may_only_look(seqctl):
@@ -92,10 +98,11 @@ def test_no_command_pretends_to_reach_messages_in_memory(seqctl, lite):
     Path("seqctl.toml").write_text(
         'backend = "memory"\n[schedules.lost]\nevery_ms = 1000\nqueue = "q"\nsql = "select 1 as id"\n'
     )
-    assert "inside the worker" in seqctl("health").out
+    assert "inside the worker" in seqctl("health", code=1).out
     assert "cannot be checked" in seqctl("health", "--max-depth", 5, code=1).out
     assert "no command can pause" in seqctl("queues", "pause", "seq_email", code=2).err
     seqctl("queues", "pause", "default")
+    seqctl("queues", "pause", "later", "--force")
     assert "would end with this command" in seqctl("schedules", "run", "lost", code=2).err
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import stat
 from contextlib import closing
 from pathlib import Path
 
@@ -11,13 +10,7 @@ import pytest
 
 from seqctl.cli import writes
 from seqctl.triage.shelf import Scope
-
-
-def numbers(seqctl, incident, *filters):
-    state = ["--state", "failed"] if incident.group == "jobs" else []
-    return sorted(
-        item["payload"]["n"] for item in seqctl(incident.group, "list", *state, *filters, "--json").json
-    )
+from tests.cli.conftest import numbers
 
 
 def stats(seqctl):
@@ -140,58 +133,6 @@ def test_a_write_acts_only_on_what_the_preview_showed(seqctl, incident, monkeypa
     assert numbers(seqctl, incident) == [0]
 
 
-def test_remove_with_export_round_trips(seqctl, incident):
-    group, saved = incident.group, Path("saved.jsonl")
-    before = seqctl(group, "list", "--error", "410", "--json").json
-    Path("taken").write_text("mine")
-    seqctl(group, "remove", "--all", "--yes", "--export", "taken", code=2)
-    seqctl(group, "remove", "--all", "--yes", "--export", "no/such/folder", code=2)
-    assert Path("taken").read_text() == "mine"
-    assert len(numbers(seqctl, incident)) == 9
-
-    seqctl(group, "remove", "--error", "410", "--yes", "--export", saved)
-    assert numbers(seqctl, incident) == list(range(6))
-    assert stat.S_IMODE(saved.stat().st_mode) == 0o600
-    assert seqctl(group, "import", saved, "--json").json == {"added": 3, "updated": 0, "skipped": 0}
-    assert seqctl(group, "import", saved, "--json").json == {"added": 0, "updated": 0, "skipped": 3}
-    after = seqctl(group, "list", "--error", "410", "--json").json
-    assert [item | {"id": ""} for item in after] == [item | {"id": ""} for item in before]
-
-
-def test_an_edited_export_updates_in_place_and_imports_into_another_store(seqctl, incident, tmp_path):
-    lines = [json.loads(line) for line in seqctl(incident.group, "export").out.splitlines()]
-    lines[2]["payload"]["n"] = 99
-    edited = "\n".join(map(json.dumps, lines)).encode()
-    assert seqctl(incident.group, "import", "-", "--json", stdin=edited).json == {
-        "added": 0,
-        "updated": 1,
-        "skipped": 8,
-    }
-    assert numbers(seqctl, incident) == [0, 1, 3, 4, 5, 6, 7, 8, 99]
-
-    other = ("--db", f"sqlite:///{tmp_path}/other.db", "--backend", "sqlite")
-    seqctl("init", *other)
-    assert seqctl(incident.group, "import", "-", *other, "--json", stdin=edited).json["added"] == 9
-    assert numbers(seqctl, incident, *other) == [0, 1, 3, 4, 5, 6, 7, 8, 99]
-    assert (
-        "line 10" in seqctl(incident.group, "import", "-", *other, stdin=edited + b'\n{"id": 1}', code=2).err
-    )
-
-
-def test_an_edit_outside_the_payload_is_refused_not_doubled(seqctl, incident):
-    edited = seqctl(incident.group, "export").out.replace('"hooks"', '"other"').encode()
-    assert "only its payload" in seqctl(incident.group, "import", "-", stdin=edited, code=2).err
-    assert len(numbers(seqctl, incident)) == 9
-
-
-def test_long_numbers_keep_their_digits(seqctl, app):
-    id = seqctl("queues", "send", "q", "[12345678901234567.89, null]").out.strip()
-    app.driver.archive(id, "gone")
-    seqctl("dead", "remove", id, "--export", "saved")
-    seqctl("dead", "import", "saved")
-    assert "[12345678901234567.89,null]" in seqctl("dead", "export").out
-
-
 def test_secrets_in_another_programs_reasons_are_not_shown(seqctl, lite):
     lite.driver.archive(lite.send("q", 1), "gone")
     with closing(lite.stores.db.connect()) as file:
@@ -227,3 +168,18 @@ def test_stored_text_cannot_steer_the_terminal(seqctl, lite, command):
     shown = result.out + result.err
     assert "[/x]" in shown
     assert not set(shown) & set("\x1b\x07\x9b\u202e")
+
+
+@pytest.mark.parametrize(
+    "selectors",
+    [
+        ["--error", "503", "--error", "410"],
+        ["-q", "a", "-q", "hooks"],
+        ["--until", "6M"],
+        ["--where", "n!=1"],
+        ["--where", "n==1"],
+    ],
+)
+def test_a_selector_that_could_mean_something_else_is_refused(seqctl, lite, selectors):
+    for group in "dead", "jobs":
+        seqctl(group, "remove", "--yes", *selectors, code=2)

@@ -41,8 +41,8 @@ def test_both_dialects_have_every_query_with_nothing_left_to_fill(package):
 
 def test_a_slot_takes_the_query_of_its_name_unless_it_is_given():
     queries = load_queries("messages", "sqlite")
-    assert "pauses" in queries.text("read")
-    assert "pauses" not in queries.text("read", unpaused="")
+    assert "unpaused" in queries.text("read")
+    assert "unpaused" not in queries.text("read", unpaused="")
 
 
 def test_batches_grow_while_the_store_is_quick_and_shrink_when_it_is_slow(monkeypatch):

@@ -22,6 +22,7 @@ create table seqctl.jobs (
     lease_until bigint,
     expires_at bigint,
     failed_at bigint,
+    imported_at bigint,  -- tells a copy from the job of the same id and age in another store
     progress double precision,
     worker text,
     order_key {name},
@@ -96,10 +97,10 @@ create table seqctl.failed_rows (
     primary key (row_key, relation)
 );
 
--- The jobs and dead letters that have been imported, as their export named them. Exports come in about this order.
+-- The jobs and dead letters that an import has seen, by their fingerprints. Exports come in about this order.
 create table seqctl.imports (
-    created_ms bigint not null,
     number bigint not null,
+    at_ms bigint not null,
     kind {name} not null,
-    primary key (created_ms, number, kind)
+    primary key (number, at_ms, kind)
 );

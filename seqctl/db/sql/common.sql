@@ -17,7 +17,7 @@ select queue, reason, until from seqctl.pauses where until is null or until > {n
 
 -- name: imported
 -- Remembers what was imported, so that importing a file twice doubles nothing.
-insert into seqctl.imports (kind, created_ms, number)
-select cast(:kind as text), created_ms, number from {rows :fingerprints created_ms bigint, number bigint} r where true
+insert into seqctl.imports (kind, at_ms, number)
+select cast(:kind as text), at_ms, number from {rows :fingerprints at_ms bigint, number bigint} r where true
 on conflict do nothing
-returning created_ms, number;
+returning at_ms, number;

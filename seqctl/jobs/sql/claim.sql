@@ -46,7 +46,7 @@ update seqctl.jobs
 set state = 'active', claims = claims + 1, lease_until = {now} + :lease, worker = :worker, progress = null
 where {rowid} {among
     select place from ($picked) picked
-    where not exists (select 1 from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > {now}))}
+    where {unpaused :queue}}
 returning cast(id as text), queue, claims, {bytes payload}, attempts + 1, type, priority, run_at,
           requires_network, order_key, interruptions, overrides, history;
 

@@ -4,7 +4,10 @@
 -- name: record
 id, cast(id as text) as shown, queue, {bytes payload}, last_error, created_at, failed_at, type, state, attempts, run_at,
 priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides, history,
-worker, lease_until, interruptions, claims
+imported_at, worker, lease_until, interruptions, claims
 
 -- name: pending
 state in ('new', 'parked', 'ready')
+
+-- name: still_pending
+state || '' in ('new', 'parked', 'ready')

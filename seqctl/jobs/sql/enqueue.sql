@@ -32,11 +32,11 @@ cast(:hint as text) || $home
 on conflict (queue, dedupe_key) where dedupe_key is not null and state <> 'failed' do nothing
 
 -- name: find_duplicate
-select cast(id as text), case when state || '' in ('new', 'parked', 'ready') and expires_at <= {now} then 1 else 0 end
+select cast(id as text), case when $still_pending and expires_at <= {now} then 1 else 0 end
 from seqctl.jobs where queue = $home and dedupe_key = cast(:dedupe_key as text) and state <> 'failed';
 
 -- name: free_dedupe_key
 -- From a job that has expired, and that no worker has deleted yet. It will never run, so it stands in for nothing.
 update seqctl.jobs set dedupe_key = null
-where id = cast(:id as bigint) and state || '' in ('new', 'parked', 'ready') and expires_at <= {now}
+where id = cast(:id as bigint) and $still_pending and expires_at <= {now}
 returning id;

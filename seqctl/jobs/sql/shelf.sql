@@ -20,6 +20,11 @@ select $record from seqctl.jobs where id {in :ids bigint} and $states and $in_sc
 select id, queue, order_key, dedupe_key from seqctl.jobs
 where id {in :ids bigint} and coalesce(order_key, dedupe_key) is not null;
 
+-- name: forget_imports
+-- Precedes a remove, so that an export can bring the jobs back.
+delete from seqctl.imports where number {in :ids bigint} and kind = 'job'
+  and at_ms = (select coalesce(imported_at, created_at) / 1000 from seqctl.jobs where id = number and $states);
+
 -- name: remove
 delete from seqctl.jobs where id {in :ids bigint} and $states returning $returning;
 
@@ -41,14 +46,18 @@ returning id;
 update seqctl.jobs set payload = {field 0 text} {batch} and state || '' not in ('active', 'detached') returning id;
 
 -- name: restore
+-- As in retry, a job whose dedupe key is taken runs without it.
 insert into seqctl.jobs (queue, payload, last_error, created_at, failed_at, type, state, attempts, run_at, priority,
-                         requires_network, order_key, dedupe_key, external_id, expires_at, overrides, history)
-select * from {rows :jobs
+                         requires_network, order_key, external_id, expires_at, overrides, history, imported_at, dedupe_key)
+select queue, payload, last_error, created_at, failed_at, type, state, attempts, run_at, priority,
+       requires_network, order_key, external_id, expires_at, overrides, history, (select {now}),
+       case when dedupe_key is null or state = 'failed' or not exists (
+           select 1 from seqctl.jobs o where o.queue = r.queue and o.dedupe_key = r.dedupe_key and o.state <> 'failed'
+       ) then dedupe_key end
+from {rows :jobs
     queue text, payload text, last_error text, created_at bigint, failed_at bigint, type text, state text,
     attempts integer, run_at bigint, priority integer, requires_network integer, order_key text, dedupe_key text,
     external_id text, expires_at bigint, overrides text, history text} r
-where true
-$skip_duplicate
 returning id;
 
 -- name: tallies
@@ -76,5 +85,5 @@ select count(*) from (
 -- name: promote
 update seqctl.jobs
 set run_at = case when run_at > {now} then {now} else run_at end, priority = coalesce(cast(:priority as integer), priority)
-where id = :id and state || '' in ('new', 'parked', 'ready')
+where id = :id and $still_pending
 returning id;

@@ -20,7 +20,7 @@ select t.type, h.stray from (
     from {rows :homes type text, queue text} b
 ) h join seqctl.types t on t.type = h.type and t.queue = h.queue
 where h.stray <> h.queue
-  and not exists (select 1 from seqctl.pauses p where p.queue = h.stray and (p.until is null or p.until > {now}))
+  and {unpaused h.stray}
   and (:thorough = 1 and (h.type, h.stray) in (select distinct type, queue from seqctl.jobs where state in ('new', 'parked'))
        or coalesce(
     (select 1 from seqctl.jobs j {using seqctl_jobs_ready} where j.state = 'ready' and j.queue = h.stray and j.type = h.type
@@ -37,7 +37,7 @@ where h.stray <> h.queue
 
 -- name: strays
 select id, order_key from seqctl.jobs j
-where state || '' in ('new', 'parked', 'ready') and queue || '' = :queue and type || '' = :type
+where $still_pending and queue || '' = :queue and type || '' = :type
   and id > :after and $key_is_free order by id limit 2000;
 
 -- name: adopt
@@ -46,4 +46,4 @@ set queue = :queue, state = case when order_key is null then 'ready' else 'new' 
     dedupe_key = case when not exists (
         select 1 from seqctl.jobs o where o.queue = :queue and o.dedupe_key = j.dedupe_key and o.state <> 'failed'
     ) then dedupe_key end
-where id {in :ids bigint} and state || '' in ('new', 'parked', 'ready') and queue || '' <> :queue and $key_is_free;
+where id {in :ids bigint} and $still_pending and queue || '' <> :queue and $key_is_free;

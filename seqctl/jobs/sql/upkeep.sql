@@ -21,7 +21,7 @@ order by expires_at limit 500;
 delete from seqctl.jobs
 where id {among
     select id from seqctl.jobs
-    where id {in :ids bigint} and state || '' in ('new', 'parked', 'ready') and expires_at <= {now} {for_update skip locked}}
+    where id {in :ids bigint} and $still_pending and expires_at <= {now} {for_update skip locked}}
 returning $record;
 
 -- name: past_retention report

@@ -6,7 +6,7 @@ cast(read_ct as bigint) * 100000 + {us visible_at} % 100000
 {at ({now} + :visibility) / 4 * 4 - 3 + case when read_ct > 0 and {us visible_at} % 2 = 1 then 2 else 0 end}
 
 -- name: unpaused
-and not exists (select 1 from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > {now}))
+and {unpaused :queue}
 
 -- name: delete
 delete from seq.queue_messages where {fenced $token} returning cast(id as text);
@@ -37,7 +37,7 @@ select cast(id as text) from seq.queue_messages where {fenced $token};
 select {now}, q.name, (select {us visible_at} from seq.queue_messages m where m.queue = q.name
                        order by m.visible_at limit 1)
 from {rows :queues name text} q
-where not exists (select 1 from seqctl.pauses p where p.queue = q.name and (p.until is null or p.until > {now}));
+where {unpaused q.name};
 
 -- name: names
 with recursive names (queue) as (
@@ -85,14 +85,33 @@ select $dead_columns from page where $dead_in_scope or id = (select max(id) from
 -- name: dead_by_id
 select $dead_columns from seq.queue_dead where id {in :ids bigint} and $dead_in_scope order by id;
 
+-- name: forget_imports
+-- Precedes dead_remove, so that an export can bring the letters back.
+delete from seqctl.imports where number {in :ids bigint} and kind = 'dead'
+  and at_ms = (select {us dead_at} / 1000 from seq.queue_dead where id = number and $dead_in_scope);
+
 -- name: dead_remove
 delete from seq.queue_dead where id {in :ids bigint} and $dead_in_scope returning id;
 
 -- name: dead_edit
 update seq.queue_dead set payload = {jsonb {field 0 text}} {batch} returning id;
 
--- name: dead_rows
-{rows :letters queue text, payload text, read_ct integer, reason text, created bigint, died bigint, n integer}
+-- name: last_copy_id
+-- A dead letter that cannot have its message's id takes one past the time, which no sequence will reach.
+(select max(id) from (select max(id) as id from seq.queue_dead union all select {now}) ids)
+
+-- name: id_is_taken
+-- After someone reset the sequence, or sent a dead letter again under its old id.
+exists (select 1 from seq.queue_dead d where d.id = m.id)
+
+-- name: is_dead_already
+exists (select 1 from seq.queue_dead d where d.id = m.id and d.queue = m.queue and d.payload = m.payload)
+
+-- name: dead_restore
+insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
+select $last_copy_id + n, queue, {jsonb payload}, read_ct, reason, {at created}, {at died}
+from {rows :letters queue text, payload text, read_ct integer, reason text, created bigint, died bigint, n integer} r
+returning id;
 
 -- name: remember_failed_row
 insert into seqctl.failed_rows (relation, row_key, queue, field, state)

@@ -28,8 +28,9 @@ with gone as (
     delete from seq.queue_messages {batch} and {field 0 bigint} in (-1, $token) returning *
 ), kept as (
     insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
-    select id, queue, payload, read_ct, {field 1 text}, created_at, {at {now}} from gone
-    on conflict (id) do nothing
+    select case when $id_is_taken then $last_copy_id + row_number() over () else id end,
+           queue, payload, read_ct, {field 1 text}, created_at, {at {now}}
+    from gone m where not $is_dead_already
 )
 select cast(id as text) from gone;
 
@@ -51,13 +52,5 @@ select coalesce(cast(:to as text), queue), payload,
 from gone
 returning {notify 'seqctl_messages', ''};
 
--- name: reserve_ids
--- name: dead_restore
--- Ids come from the messages' sequence, so no message that dies later can collide with one.
-insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
-select nextval(pg_get_serial_sequence('seq.queue_messages', 'id')),
-       queue, {jsonb payload}, read_ct, reason, {at created}, {at died}
-from $dead_rows r
-returning id;
-
--- name: free_ids
+-- name: lock_copy_ids
+select pg_advisory_xact_lock(1936028003, -3);

@@ -13,10 +13,11 @@ where id in (
 returning cast(id as text), queue, $token, {bytes payload}, read_ct, visible_at & 2, 0;
 
 -- name: copy_to_dead
-insert or ignore into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
-select m.id, queue, payload, read_ct, json_extract(b.value, '$[1]'), created_at, {now}
+insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
+select case when $id_is_taken then $last_copy_id + row_number() over () else m.id end,
+       queue, payload, read_ct, json_extract(b.value, '$[1]'), created_at, {now}
 from json_each(:batch) b cross join seq.queue_messages m on m.id = cast(b.key as integer)
-where json_extract(b.value, '$[0]') in (-1, $token);
+where json_extract(b.value, '$[0]') in (-1, $token) and not $is_dead_already;
 
 -- name: archive
 delete from seq.queue_messages where id in (
@@ -43,16 +44,4 @@ from seq.queue_dead where id {in :ids bigint} and $dead_in_scope order by id;
 -- name: requeue
 $dead_remove
 
--- name: reserve_ids
--- Ids come from the messages' sequence, so no message that dies later can collide with one.
-insert into seq.queue_messages (queue, payload) select '', '' from json_each(:letters);
-
--- name: dead_restore
-insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
-select (select seq from sqlite_sequence where name = 'seq_queue_messages') - json_array_length(:letters) + 1 + n,
-       queue, payload, read_ct, reason, created, died
-from $dead_rows
-returning id;
-
--- name: free_ids
-delete from seq.queue_messages where queue = '';
+-- name: lock_copy_ids

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from seqctl import InvalidInputError, UnreachableError
+from seqctl.db.queries import Query
 from seqctl.messages import bulk
 from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.triage.shelf import Scope
@@ -98,8 +99,8 @@ def test_restore_once_and_edit(driver):
     assert first.as_json() == exported[0].as_json() | {"id": first.id}
     assert driver.dead.edit({first.number: b'{"n":10}', 999: b"0"}) == 1
     bury(driver, "q", ["dies later"])
-    assert dead_payloads(driver) == [{"n": 10}, {"n": 2}, "dies later"]
-    assert (letters(driver)[1], driver.stats()) == (second, [])
+    assert sorted(dead_payloads(driver), key=str) == ["dies later", {"n": 10}, {"n": 2}]
+    assert second in letters(driver) and driver.stats() == []
 
 
 def test_purge_takes_only_what_was_previewed(driver):
@@ -170,3 +171,24 @@ def test_what_only_redis_can_hold_still_moves_to_postgres(open_driver, redis_ser
     assert move(source, target) == (4, 1)
     assert live_payloads(target, "q") == ["{broken", '"\\u0000"', '"\\xff"', '"\\ud800"']
     assert letters(target)[0].error == "a\\u0000b"
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids="-".join)
+def test_a_move_that_is_stopped_between_batches_doubles_nothing(open_driver, pair):
+    source, target = map(open_driver, pair)
+    bury(source, "q", range(500))
+    batches = bulk.move_dead_letters(source, target, "q", 500)
+    next(batches), batches.close()
+    assert sorted(dead_payloads(source) + dead_payloads(target)) == list(range(500))
+
+
+@pytest.mark.parametrize("store", ["postgres", "sqlite"])
+def test_a_message_whose_id_is_among_the_dead_is_kept_unless_it_is_that_letter(open_driver, store):
+    driver = open_driver(store)
+    bury(driver, "q", ["one", "two", "three"], "old")
+    again = """insert into seq.queue_messages (id, queue, payload)
+               values (1, 'q', '"one"'), (2, 'q', '"other"'), (3, 'q', '"another"')"""
+    driver.db.run((Query(again, store), {}))
+    assert driver.archive_many(["1", "2", "3"], "new") == 3
+    assert [letter.error for letter in letters(driver)] == ["old"] * 3 + ["new"] * 2
+    assert sorted(dead_payloads(driver)[3:]) == ["another", "other"]

@@ -74,7 +74,10 @@ def test_we_read_their_rows(sql, postgres_dsn):
         assert live_payloads(driver, "q") == [None, {"n": 1}, 3]
         assert [(m.id, m.read_count) for m in driver.read("q", count=9)] == [("2", 1), ("1", 3)]
         assert driver.archive("1", "newer")
-        assert [(d.id, d.error, d.read_count) for d in letters(driver)] == [("1", None, 5)]
+        assert [(d.id == "1", d.error, d.read_count) for d in letters(driver)] == [
+            (True, None, 5),
+            (False, "newer", 3),
+        ]
         assert driver.stats() == [("q", 2, None)]
 
 

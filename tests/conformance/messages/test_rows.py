@@ -12,9 +12,11 @@ import pytest
 
 from seqctl import InvalidInputError, NonRetryableError, Row
 from seqctl.messages.locks import RowLocks
+from seqctl.settings import Settings
+from seqctl.stores import Stores
 from seqctl.testing import Harness
 from seqctl.worker.log import Log
-from tests.support.letters import letters, live_payloads, scope_of
+from tests.support.letters import bury, letters, live_payloads, scope_of
 from tests.support.waiting import wait_for
 
 RUN = Row("runs", key="run_id", todo={"status": "running"})
@@ -255,6 +257,20 @@ def test_a_requeue_runs_a_failed_row_again_and_a_duplicate_does_not(app, sql, se
         assert after(requeue) == after(send) == (2, "failed", 1)
         assert after(requeue) == after(send) == (3, "done", 0)
     assert attempts == ["running"] * 3
+
+
+@sqlite_only
+def test_a_requeue_that_could_not_reopen_the_row_is_refused(app, sql, settings_for):
+    app.consumer("q", row=RUN, max_reads=1, on_exhausted=lambda m, e: mark(m, "failed"))(lambda m: 1 / 0)
+    redis = settings_for("redis")
+    with Harness(app, **{"db_dsn": app.settings.db_dsn} | redis) as harness:
+        app.send("q", {"run_id": "r1"})
+        harness.run()
+    with closing(Stores(Settings(backend="redis", redis_dsn=redis["redis_dsn"]))) as alone:
+        with pytest.raises(InvalidInputError, match="SEQ_DB_DSN"):
+            alone.driver.dead.revive(scope_of(letters(alone.driver)))
+        bury(alone.driver, "plain", [1])
+        assert sum(alone.driver.dead.revive(scope_of(letters(alone.driver, "plain")))) == 1
 
 
 def test_a_requeue_leaves_a_row_that_was_changed_since(app, harness, sql):

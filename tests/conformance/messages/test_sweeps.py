@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from seqctl import InvalidInputError, Row
+from seqctl.db.queries import Query
 from seqctl.fleet.schedules import list_schedules
 from seqctl.messages import sweeps
 from seqctl.testing import Harness
@@ -78,7 +79,14 @@ def test_a_sweep_rebuilds_what_memory_lost_in_a_restart(app, harness):
         assert queued(app) == []
         restarted.run()  # at once, and not at the next tick
         assert sorted(done) == list(range(1, 11))
-        assert tick(restarted) == "sent 0, skipped 0 already queued or dead"
+        app.stores.db.run((Query("update tasks set state = 'todo'", app.stores.db.dialect), {}))
+        restarted.run()  # but only once
+        assert len(done) == 10
+
+
+def test_rows_that_share_a_key_are_a_failure_and_not_a_skip(app, harness):
+    app.sweep("lost", sql="select 'x' as kind, id from tasks", queue="q", every_ms=1000)
+    assert "Sent 1, but left out 10 rows" in tick(harness)
 
 
 def test_a_pass_is_bounded_and_the_next_goes_on_even_if_rows_stay_undone(app, harness):

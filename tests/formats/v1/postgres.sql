@@ -34,8 +34,8 @@ CREATE TABLE seqctl.failed_rows (
     requeued integer DEFAULT 0 NOT NULL
 );
 CREATE TABLE seqctl.imports (
-    created_ms bigint NOT NULL,
     number bigint NOT NULL,
+    at_ms bigint NOT NULL,
     kind text NOT NULL COLLATE pg_catalog."C"
 );
 CREATE TABLE seqctl.jobs (
@@ -53,6 +53,7 @@ CREATE TABLE seqctl.jobs (
     lease_until bigint,
     expires_at bigint,
     failed_at bigint,
+    imported_at bigint,
     progress double precision,
     worker text,
     order_key text COLLATE pg_catalog."C",
@@ -114,22 +115,27 @@ CREATE TABLE seqctl.workers (
 );
 ALTER TABLE ONLY seq.queue_messages ALTER COLUMN id SET DEFAULT nextval('seq.queue_messages_id_seq'::regclass);
 INSERT INTO seq.queue_dead VALUES (1, 'mail', '"refuse"', 1, 'HTTP 503 from Zoë''s server', '2027-01-01 00:00:00+00', '2027-01-01 00:00:00+00');
+INSERT INTO seq.queue_dead VALUES (1798761600000001, 'mail', '"refuse"', 1, 'HTTP 503 from Zoë''s server', '2027-01-01 00:00:00+00', '2027-01-01 00:00:00+00');
 INSERT INTO seq.queue_messages VALUES (2, 'mail', '"retry"', '2027-01-01 00:00:01+00', 1, '2027-01-01 00:00:00+00');
 INSERT INTO seq.queue_messages VALUES (3, 'mail', '{"n": [1, 2.5, null], "name": "Zoë"}', '2027-01-01 00:01:00+00', 0, '2027-01-01 00:00:00+00');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (4, 1798761600000000, 1798761600000000, 0, 0, 0, 0, 1, 'parked', 'default', 'task', NULL, NULL, NULL, NULL, NULL, 'k', NULL, NULL, NULL, NULL, NULL, '"second"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (1, 1798761600000000, 1798761600000000, 2, 0, 1, 0, 1, 'failed', 'default', 'task', NULL, NULL, 1798761600000000, NULL, '928cb50096e8', NULL, NULL, NULL, NULL, 'HTTP 503 from Zoë''s server', '1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO seqctl.imports VALUES (1, 1798761600000, 'dead');
+INSERT INTO seqctl.imports VALUES (1, 1798761600000, 'job');
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (4, 1798761600000000, 1798761600000000, 0, 0, 0, 0, 1, 'parked', 'default', 'task', NULL, NULL, NULL, NULL, NULL, NULL, 'k', NULL, NULL, NULL, NULL, NULL, '"second"');
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (1, 1798761600000000, 1798761600000000, 2, 0, 1, 0, 1, 'failed', 'default', 'task', NULL, NULL, 1798761600000000, NULL, NULL, '8646406d25ff', NULL, NULL, NULL, NULL, 'HTTP 503 from Zoë''s server', '1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
 ', '"refuse"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (2, 1798761600000000, 1798761600000000, 2, 0, 0, 0, 1, 'detached', 'default', 'task', NULL, NULL, NULL, NULL, '928cb50096e8', NULL, NULL, 'upload-1', NULL, NULL, NULL, '"detach"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (3, 1798761601000000, 1798761600000000, 2, 0, 1, 0, 1, 'ready', 'default', 'task', NULL, NULL, NULL, NULL, '928cb50096e8', 'k', NULL, NULL, NULL, 'ConnectionError: HTTP 503 from Zoë''s server', '1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (3, 1798761601000000, 1798761600000000, 2, 0, 1, 0, 1, 'ready', 'default', 'task', NULL, NULL, NULL, NULL, NULL, '8646406d25ff', 'k', NULL, NULL, NULL, 'ConnectionError: HTTP 503 from Zoë''s server', '1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
 ', '"retry"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (5, 1798761600000000, 1798761600000000, 0, 3, 0, 0, 1, 'ready', 'default', 'task', NULL, 1799761600000000, NULL, NULL, NULL, NULL, 'd', NULL, '{"max_attempts":2}', NULL, NULL, '{"nul":"\u0000"}');
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (2, 1798761600000000, 1798761600000000, 2, 0, 0, 0, 1, 'detached', 'default', 'task', NULL, NULL, NULL, NULL, NULL, '8646406d25ff', NULL, NULL, 'upload-1', NULL, NULL, NULL, '"detach"');
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (5, 1798761600000000, 1798761600000000, 0, 3, 0, 0, 1, 'ready', 'default', 'task', NULL, 1799761600000000, NULL, NULL, NULL, NULL, NULL, 'd', NULL, '{"max_attempts":2}', NULL, NULL, '{"nul":"\u0000"}');
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (6, 1798761600000000, 1798761600000000, 0, 0, 1, 0, 1, 'failed', 'default', 'task', NULL, NULL, 1798761600000000, 1798761600000000, NULL, NULL, NULL, NULL, NULL, NULL, 'HTTP 503 from Zoë''s server', '1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
+', '"refuse"');
 INSERT INTO seqctl.pauses VALUES ('mail', 'frozen', NULL);
 INSERT INTO seqctl.queues VALUES ('mail');
 INSERT INTO seqctl.schedules VALUES ('nightly', '0 3 * * * UTC', 'call print', 'tasks:app', 1798772400000000, 0, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO seqctl.schema_version VALUES (1);
 INSERT INTO seqctl.types VALUES ('task', 'default', NULL, 5, 100, 1000, '{"max_attempts":5,"base_delay_ms":1000,"max_delay_ms":60000,"jitter":false,"delays_ms":null,"spread_ms":0}', '[[1798761600000000,3]]');
 SELECT pg_catalog.setval('seq.queue_messages_id_seq', 3, true);
-SELECT pg_catalog.setval('seqctl.jobs_id_seq', 5, true);
+SELECT pg_catalog.setval('seqctl.jobs_id_seq', 6, true);
 ALTER TABLE ONLY seq.queue_dead
     ADD CONSTRAINT queue_dead_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY seq.queue_messages
@@ -137,7 +143,7 @@ ALTER TABLE ONLY seq.queue_messages
 ALTER TABLE ONLY seqctl.failed_rows
     ADD CONSTRAINT failed_rows_pkey PRIMARY KEY (row_key, relation);
 ALTER TABLE ONLY seqctl.imports
-    ADD CONSTRAINT imports_pkey PRIMARY KEY (created_ms, number, kind);
+    ADD CONSTRAINT imports_pkey PRIMARY KEY (number, at_ms, kind);
 ALTER TABLE ONLY seqctl.jobs
     ADD CONSTRAINT jobs_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY seqctl.pauses

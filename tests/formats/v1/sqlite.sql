@@ -9,6 +9,7 @@ CREATE TABLE seq_queue_dead (
     dead_at integer not null
 );
 INSERT INTO "seq_queue_dead" VALUES(1,'mail','"refuse"',1,'HTTP 503 from Zoë''s server',1798761600000000,1798761600000000);
+INSERT INTO "seq_queue_dead" VALUES(1798761600000001,'mail','"refuse"',1,'HTTP 503 from Zoë''s server',1798761600000000,1798761600000000);
 CREATE TABLE seq_queue_messages (
     id integer primary key autoincrement,
     queue text not null,
@@ -29,11 +30,13 @@ CREATE TABLE seqctl_failed_rows (
     primary key (row_key, relation)
 );
 CREATE TABLE seqctl_imports (
-    created_ms bigint not null,
     number bigint not null,
+    at_ms bigint not null,
     kind text not null,
-    primary key (created_ms, number, kind)
+    primary key (number, at_ms, kind)
 );
+INSERT INTO "seqctl_imports" VALUES(1,1798761600000,'dead');
+INSERT INTO "seqctl_imports" VALUES(1,1798761600000,'job');
 CREATE TABLE seqctl_jobs (
     id integer primary key autoincrement,
     run_at bigint not null,
@@ -49,6 +52,7 @@ CREATE TABLE seqctl_jobs (
     lease_until bigint,
     expires_at bigint,
     failed_at bigint,
+    imported_at bigint,
     progress double precision,
     worker text,
     order_key text,
@@ -59,13 +63,15 @@ CREATE TABLE seqctl_jobs (
     history text,
     payload text not null
 );
-INSERT INTO "seqctl_jobs" VALUES(1,1798761600000000,1798761600000000,2,0,1,0,1,'failed','default','task',NULL,NULL,1798761600000000,NULL,'c9e493e0835c',NULL,NULL,NULL,NULL,'HTTP 503 from Zoë''s server','1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO "seqctl_jobs" VALUES(1,1798761600000000,1798761600000000,2,0,1,0,1,'failed','default','task',NULL,NULL,1798761600000000,NULL,NULL,'048366679840',NULL,NULL,NULL,NULL,'HTTP 503 from Zoë''s server','1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
 ','"refuse"');
-INSERT INTO "seqctl_jobs" VALUES(2,1798761600000000,1798761600000000,2,0,0,0,1,'detached','default','task',NULL,NULL,NULL,NULL,'c9e493e0835c',NULL,NULL,'upload-1',NULL,NULL,NULL,'"detach"');
-INSERT INTO "seqctl_jobs" VALUES(3,1798761601000000,1798761600000000,2,0,1,0,1,'ready','default','task',NULL,NULL,NULL,NULL,'c9e493e0835c','k',NULL,NULL,NULL,'ConnectionError: HTTP 503 from Zoë''s server','1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 24, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO "seqctl_jobs" VALUES(2,1798761600000000,1798761600000000,2,0,0,0,1,'detached','default','task',NULL,NULL,NULL,NULL,NULL,'048366679840',NULL,NULL,'upload-1',NULL,NULL,NULL,'"detach"');
+INSERT INTO "seqctl_jobs" VALUES(3,1798761601000000,1798761600000000,2,0,1,0,1,'ready','default','task',NULL,NULL,NULL,NULL,NULL,'048366679840','k',NULL,NULL,NULL,'ConnectionError: HTTP 503 from Zoë''s server','1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
 ','"retry"');
-INSERT INTO "seqctl_jobs" VALUES(4,1798761600000000,1798761600000000,0,0,0,0,1,'parked','default','task',NULL,NULL,NULL,NULL,NULL,'k',NULL,NULL,NULL,NULL,NULL,'"second"');
-INSERT INTO "seqctl_jobs" VALUES(5,1798761600000000,1798761600000000,0,3,0,0,1,'ready','default','task',NULL,1799761600000000,NULL,NULL,NULL,NULL,'d',NULL,'{"max_attempts":2}',NULL,NULL,'{"nul":"\u0000"}');
+INSERT INTO "seqctl_jobs" VALUES(4,1798761600000000,1798761600000000,0,0,0,0,1,'parked','default','task',NULL,NULL,NULL,NULL,NULL,NULL,'k',NULL,NULL,NULL,NULL,NULL,'"second"');
+INSERT INTO "seqctl_jobs" VALUES(5,1798761600000000,1798761600000000,0,3,0,0,1,'ready','default','task',NULL,1799761600000000,NULL,NULL,NULL,NULL,NULL,'d',NULL,'{"max_attempts":2}',NULL,NULL,'{"nul":"\u0000"}');
+INSERT INTO "seqctl_jobs" VALUES(6,1798761600000000,1798761600000000,0,0,1,0,1,'failed','default','task',NULL,NULL,1798761600000000,1798761600000000,NULL,NULL,NULL,NULL,NULL,NULL,'HTTP 503 from Zoë''s server','1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
+','"refuse"');
 CREATE TABLE seqctl_pauses (queue text primary key, reason text, until bigint);
 INSERT INTO "seqctl_pauses" VALUES('mail','frozen',NULL);
 CREATE TABLE seqctl_queues (queue text primary key);
@@ -119,5 +125,5 @@ CREATE INDEX seqctl_jobs_expiry on seqctl_jobs (expires_at)
 CREATE INDEX seq_queue_ready_idx on seq_queue_messages (queue, visible_at);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('seq_queue_messages',3);
-INSERT INTO "sqlite_sequence" VALUES('seqctl_jobs',5);
+INSERT INTO "sqlite_sequence" VALUES('seqctl_jobs',6);
 COMMIT;
