@@ -33,6 +33,10 @@ class ConflictError(StoreError):
     """A deadlock or a unique index rolled the transaction back. Running it again is safe."""
 
 
+class LockedError(StoreError):
+    """Another transaction holds a row or a key, and the wait for it ran out. Nothing changed."""
+
+
 class RejectedValueError(StoreError):
     """The store cannot hold one of the values. Running the same batch again would fail again."""
 

@@ -14,7 +14,14 @@ from psycopg.adapt import Transformer
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 
 from seqctl.db.queries import Query, Rows
-from seqctl.errors import ConflictError, MissingTablesError, RejectedValueError, StoreError, UnreachableError
+from seqctl.errors import (
+    ConflictError,
+    LockedError,
+    MissingTablesError,
+    RejectedValueError,
+    StoreError,
+    UnreachableError,
+)
 from seqctl.policy.text import redact
 
 Bound = tuple[Query, list[bytes | None]]
@@ -69,11 +76,14 @@ def translate(sqlstate: str | None, message: str, label: str) -> StoreError:
         return ConflictError(f"{label}: {message}. Nothing changed; try again.")
     if state.startswith(("22", "54")):
         return RejectedValueError(f"{label} cannot store this: {message}.")
+    if state == "55P03":
+        return LockedError(
+            f"{label}: another transaction holds the row or its dedupe key. Try again when it has ended."
+        )
     advice = {
         "42501": " Use a role that has this privilege. In schemas seq and seqctl, looking takes USAGE and SELECT, "
         "and changing also INSERT, UPDATE and DELETE.",
         "25006": " Use the primary, and a role that may write.",
-        "55P03": " Another transaction holds the row or its dedupe key; try again when it has ended.",
     }
     return StoreError(f"{label} refused: {message}.{advice.get(state, '')}")
 

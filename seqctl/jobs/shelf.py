@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 from seqctl.db.batches import in_batches, in_pages
 from seqctl.db.database import to_json
 from seqctl.db.queries import Statement
-from seqctl.errors import InvalidInputError
+from seqctl.errors import InvalidInputError, LockedError
 from seqctl.jobs.events import job_of
 from seqctl.jobs.job import Job
 from seqctl.jobs.record import STATES, Failure, JobRecord, write_history
@@ -32,6 +33,7 @@ _CONDITIONS = {
     "failed": "{0} = 'failed'",
 }
 _DETACH_WAIT_S = 2
+_LOCKED_TRIES = 10
 
 
 class JobCounts(NamedTuple):
@@ -107,7 +109,12 @@ class JobShelf:
                 id: (int(min(place * step_ms, MAX_DELAY_MS) * 1000), int(id not in repeats))
                 for place, id in enumerate(ids, done)
             }
-            return len(self._store.change(keys, self._queries("retry", batch=batch))[0])
+            changes = [*[self._queries("impatient")] * bool(keys), self._queries("retry", batch=batch)]
+            for _ in range(_LOCKED_TRIES if keys else 0):  # wait without the key locks, which workers need
+                with suppress(LockedError):
+                    return len(self._store.change(keys, *changes)[-1])
+                time.sleep(0.6)
+            return len(self._store.change(keys, *changes)[-1])
 
         for count in in_batches(scope.numbers or (), retry):
             done += count
@@ -163,10 +170,10 @@ class JobShelf:
             raise InvalidInputError(f"state must be one of {', '.join(STATES)}.")
         if state == "failed":
             stage = "failed"
-        elif "order_key" in given:
-            stage = "new"  # even if it was detached: another job may hold its key here
+        elif state != "pending" and "external_id" in given:
+            stage = "detached"
         else:
-            stage = "detached" if state != "pending" and "external_id" in given else "ready"
+            stage = "new" if "order_key" in given else "ready"
         run_at = parse_time(str(document.get("run_at") or document["created_at"]))
         try:
             overrides = options.check_all(document.get("overrides") or {}, options.OVERRIDES)
@@ -197,6 +204,7 @@ class JobShelf:
     def restore(self, records: Sequence[JobRecord], *, once: bool) -> int:
         def store(jobs: Sequence[JobRecord]) -> list[Statement]:
             _drop_repeated_dedupe_keys(jobs)
+            self._refuse_second_holders(jobs)
             rows = [
                 (j.queue, j.raw.decode(), j.error, j.created_at, j.gave_up_at, j.type, j.stage, j.attempts,
                  j.run_at, j.priority, j.requires_network, j.order_key, j.dedupe_key, j.external_id,
@@ -206,6 +214,18 @@ class JobShelf:
             return [self._queries("wake"), self._queries("restore", jobs=rows)]
 
         return imports.store_once(self._db, "job", records, store, once=once)
+
+    def _refuse_second_holders(self, jobs: Sequence[JobRecord]) -> None:
+        """A detached job cannot wait for its order key, and as a pending one it would run again."""
+        for job in jobs:
+            if (
+                job.stage == "detached"
+                and job.order_key
+                and self._store.first_of_key(job.queue, job.order_key)
+            ):
+                raise InvalidInputError(
+                    f"Job {job.id} is detached, and jobs here have its order key. Import it when they are done."
+                )
 
     def remember(self, records: Sequence[JobRecord]) -> None:
         imports.remember(self._db, "job", records)

@@ -1,11 +1,13 @@
 """The job store's changes of state, for Postgres and SQLite alike. Policy has run before they are called."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import starmap
 from typing import Any, NamedTuple, cast
 
 from seqctl.db.database import Database
 from seqctl.db.queries import Rows, Statement
+from seqctl.errors import LockedError
 from seqctl.jobs.events import Events, job_of
 from seqctl.jobs.job import Job
 from seqctl.jobs.record import JobRecord, extend_history
@@ -114,10 +116,10 @@ class JobStore:
             statements.append(self.queries("save_progress", batch=progress, held=held))
         return {id for (id,) in self.db.run(*statements, self.queries("still_held", held=held))[-1]}
 
-    def recover(self, queues: Sequence[str]) -> list[Job]:
+    def recover(self, queues: Sequence[str], types: Sequence[str] = ()) -> list[Job]:
         """Take back jobs whose lease ran out. No attempt is used, but a job that keeps being lost fails."""
         jobs = []
-        for *columns, worker_was_draining in self.db.rows(self.queries("lost", queues=queues)):
+        for *columns, worker_was_draining in self.db.rows(self.queries("lost", queues=queues, types=types)):
             job = job_of(JobRecord(*columns))
             job.interruptions += not worker_was_draining
             if job.external_id is not None:
@@ -184,6 +186,8 @@ class JobStore:
             after = 0
             while rows := self.db.rows(self.queries("strays", type=type, queue=stray, after=after)):
                 keys = {(stray, key) for _, key in rows if key is not None}
-                self.change(keys, self.queries("adopt", ids=[id for id, _ in rows], queue=queue_of[type]))
-                moved, after = moved + len(rows), rows[-1][0]
+                adopt = self.queries("adopt", ids=[id for id, _ in rows], queue=queue_of[type])
+                with suppress(LockedError):  # they wait for the next pass
+                    moved += len(self.change(keys, self.queries("impatient"), adopt)[1])
+                after = rows[-1][0]
         return moved

@@ -1,13 +1,13 @@
 """What every worker does for its queues between claims: lost leases, expiry, strays and retention."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-from seqctl.jobs.job import Job
 from seqctl.jobs.shelf import JobShelf
 from seqctl.jobs.store import JobStore
 from seqctl.policy.options import Options
 from seqctl.policy.pacing import Pacer
+from seqctl.policy.text import plural
 from seqctl.triage.shelf import Scope
 
 _EXPIRE_FOR_S = 0.5
@@ -19,7 +19,7 @@ class Upkeep:
         store: JobStore,
         queues: Mapping[str, Options],
         lease_ms: float,
-        on_recovered: Callable[[Sequence[Job]], None],
+        warn: Callable[[str, str], None],  # an event, and a line for the log
     ) -> None:
         self._store = store
         self._queues = list(queues)
@@ -27,7 +27,7 @@ class Upkeep:
             q: given for q, given in queues.items() if given.keys() & {"max_failed", "failed_ttl_ms"}
         }
         self._lease_s = lease_ms / 1000
-        self._on_recovered = on_recovered
+        self._warn = warn
         self._pacer = Pacer(at_least_s=0.5)
         self._slow_pacer = Pacer(at_least_s=5)
         self._was_down = False
@@ -51,11 +51,15 @@ class Upkeep:
             changed += expired
             if time.monotonic() > began + _EXPIRE_FOR_S:
                 break
+        if changed:
+            self._warn("expired", f"dropped {plural(changed, 'job')} whose ttl had ended")
         if self._was_down:
             # Nobody could renew while the store was away, so give them a whole lease to do it.
             self._was_down, self._recover_from = False, time.monotonic() + self._lease_s
-        if began >= self._recover_from and (recovered := self._store.recover(self._queues)):
-            self._on_recovered(recovered)
+        if began >= self._recover_from and (recovered := self._store.recover(self._queues, list(queue_of))):
+            failed = sum(job.outcome.kind == "failed" for job in recovered)
+            verdict = f"; {failed:,} failed for having been lost too often" if failed else ""
+            self._warn("recovered", f"took back {len(recovered):,} of a lost worker's jobs{verdict}")
             changed += len(recovered)
         if not changed:  # otherwise there may be more
             self._pacer.ran(began, time.monotonic())

@@ -25,11 +25,12 @@ def reasons(stores: Stores, job: JobRecord) -> list[Finding]:
         text = pause.describe(job.queue, now)
         found.append(Finding("paused", f"The queue {text}", f"seqctl queues resume {quote(job.queue)}"))
     types = store.types()
-    found += _workers(job, [worker for worker in workers if worker.working])
+    found += _workers(job, workers, types[job.type].queue if job.type in types else job.queue)
     found += _limits(store, job, types.get(job.type), now)
-    found += _order(
-        store, job, [job.type, *(type for type, known in types.items() if known.queue == job.queue)], now
-    )
+    rivals = [
+        type for type in types if any(w.working and w.handles("jobs", job.queue, type) for w in workers)
+    ]
+    found += _order(store, job, list({job.type, *rivals}), now)
     return found or [Finding("next", "Nothing holds it back: it is next to start.")]
 
 
@@ -70,13 +71,19 @@ def _timing(job: JobRecord, now: int) -> Iterator[Finding]:
         yield Finding("expired", "Its ttl ends before it can start, so a worker will drop it.")
 
 
-def _workers(job: JobRecord, working: Sequence[WorkerRecord]) -> Iterator[Finding]:
+def _workers(job: JobRecord, workers: Sequence[WorkerRecord], home: str) -> Iterator[Finding]:
+    working = [worker for worker in workers if worker.working]
     able = [worker for worker in working if worker.handles("jobs", job.queue, job.type)]
     slots = [s for worker in able for s in worker.report.slots if (s.queue, s.kind) == (job.queue, "jobs")]
-    if not working:
+    if not working and any(not worker.lost for worker in workers):
+        yield Finding("no_worker", "Every live worker is failing or stopping.", "seqctl status")
+    elif not working:
         yield Finding("no_worker", "No worker is live.", "seqctl worker")
     elif not able:
         text = f"No live worker has a handler for the type {job.type} in the queue {job.queue}."
+        text += f" Its queue is {home}: export it, edit its queue, remove it and import it." * (
+            home != job.queue
+        )
         yield Finding(
             "no_handler", text, f"seqctl worker --type {quote(job.type)} -q {quote(job.queue)} --exec CMD"
         )

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -11,7 +12,6 @@ from seqctl.declared import Declared, Schedule
 from seqctl.errors import InvalidInputError, suggestion
 from seqctl.fleet import schedules
 from seqctl.fleet.registry import Registry
-from seqctl.jobs.job import Job
 from seqctl.jobs.network import NetworkMonitor, Probe
 from seqctl.jobs.source import JobSource
 from seqctl.jobs.store import JobStore
@@ -125,17 +125,12 @@ class _Assembly:
             worker.is_online = _guarded(network, worker.log)
             worker.on_start.append(lambda: network.subscribe(lambda *_: worker.wake_pumps()))
 
-        def recovered(jobs: Sequence[Job]) -> None:
-            failed = sum(job.outcome.kind == "failed" for job in jobs)
-            verdict = f"; {failed:,} failed for having been lost too often" if failed else ""
-            worker.log.note(
-                "recovered", f"took back {len(jobs):,} of a lost worker's jobs{verdict}", level="warning"
-            )
-
         def upkeep(store: JobStore) -> Upkeep:
-            return Upkeep(
-                store, {q: settings.queues.get(q, {}) for q in slots}, self._choices.lease_ms, recovered
+            queues, warn = (
+                {q: settings.queues.get(q, {}) for q in slots},
+                partial(worker.log.note, level="warning"),
             )
+            return Upkeep(store, queues, self._choices.lease_ms, warn)
 
         shared = JobStore(self._own_db("Jobs"), self._stores.events)
         recheck = network.look_again if isinstance(network, Probe) else None

@@ -29,9 +29,9 @@ def keep_leases(pump: Pump, runner: Runner, ended: threading.Event) -> None:
             with suppress(StoreError):  # the pump reports it, and `overdue` notices if it lasts
                 lost = set(pump.source.renew(due))
                 for work in due:
-                    if work not in lost:
+                    if work not in lost or work.outcome.kind == "detached":  # that one has been answered
                         work.renewed_at = began
-                    elif work.outcome.kind != "detached":
+                    else:
                         runner.abort(work)
 
 

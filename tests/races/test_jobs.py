@@ -9,6 +9,7 @@ import pytest
 
 from seqctl import App, NonRetryableError, Rate
 from seqctl.db.postgres import Postgres
+from seqctl.jobs import shelf
 from seqctl.jobs.claims import Claim, Claims
 from seqctl.jobs.lines import Line
 from seqctl.testing import Harness
@@ -291,3 +292,35 @@ def test_a_keyed_job_that_is_adopted_after_a_survey_is_not_parked_where_nobody_l
     owner.step(0, queue="mail")
     surveyor.source._admit()
     assert ids(owner.claim(queue="mail")) == [id]
+
+
+def test_a_transaction_that_replaces_an_expired_keyed_job_blocks_no_worker(race):
+    race.app.enqueue("t", order_key="k", dedupe_key="d", ttl_ms=1)
+    behind = race.app.enqueue("t", order_key="k")
+    race.clock.advance(1)
+    with psycopg.connect(race.dsn) as conn:
+        race.app.enqueue("t", dedupe_key="d", conn=conn)
+        assert ids(race.worker().claim()) == [behind]
+
+
+def test_a_transaction_with_the_dedupe_key_of_a_stray_blocks_no_worker(race):
+    stray = race.app.enqueue("t", dedupe_key="d")
+    other = race.app.enqueue("t", queue="mail")
+    with psycopg.connect(race.dsn) as conn:
+        fresh = race.app.enqueue("t", queue="mail", dedupe_key="d", conn=conn)
+        w = race.worker(queue="mail")
+        assert ids(w.claim(queue="mail")) == [other]
+    assert ids(w.claim(queue="mail")) == [stray, fresh]
+
+
+def test_a_retry_that_waits_for_a_dedupe_key_does_not_keep_the_order_key(race, monkeypatch):
+    monkeypatch.setattr(shelf, "_LOCKED_TRIES", 1000)
+    w = race.worker()
+    failed = race.app.enqueue("t", order_key="k", dedupe_key="d")
+    w.fail(*w.claim(), NonRetryableError())
+    with psycopg.connect(race.dsn) as conn:
+        race.app.enqueue("t", dedupe_key="d", conn=conn)
+        retried = race.blocked(lambda: race.app.retry(failed))
+        later = race.app.enqueue("t", order_key="k")
+        assert ids(w.claim()) == [later] and not retried.done()
+    assert retried.result()

@@ -34,11 +34,11 @@ select 'limited', type, cast(concurrency as text) from seqctl.types where concur
 -- name: inbox
 -- BETWEEN keeps queue in the sort, which the primary key then cannot provide.
 select id, order_key from seqctl.jobs {using seqctl_jobs_new}
-where state = 'new' and queue between :queue and :queue order by queue, id limit :size;
+where state = 'new' and queue between :queue and :queue and $unexpired order by queue, id limit :size;
 
 -- name: in_line
 state = 'ready' and queue = :queue and type = :type_$i and requires_network = :network_$i and priority = :priority_$i
-and (run_at, id) >= (:run_at_$i, :id_$i) and run_at <= {now} and (expires_at is null or expires_at > {now})
+and (run_at, id) >= (:run_at_$i, :id_$i) and run_at <= {now} and $unexpired
 
 -- name: claim
 -- Rows are named by an array, so that stale statistics cannot make it take more than it was asked for.

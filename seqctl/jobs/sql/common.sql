@@ -9,5 +9,9 @@ imported_at, worker, lease_until, interruptions, claims
 -- name: pending
 state in ('new', 'parked', 'ready')
 
+-- name: unexpired
+-- Workers leave an expired job alone until they delete it: a caller's transaction may hold it, by free_dedupe_key.
+(expires_at is null or expires_at > {now})
+
 -- name: still_pending
 state || '' in ('new', 'parked', 'ready')

@@ -7,7 +7,7 @@
 -- name: first_in_line
 -- BETWEEN keeps order_key in the sort, which only seqctl_jobs_line can then provide.
 (select w.id from seqctl.jobs w {using seqctl_jobs_line}
- where w.state in ('new', 'parked') and w.queue = k.queue and w.order_key between k.key and k.key
+ where w.state in ('new', 'parked') and w.queue = k.queue and w.order_key between k.key and k.key and $unexpired
  order by w.order_key, w.id limit 1)
 
 -- name: holder
@@ -16,12 +16,13 @@
 
 -- name: admit
 -- Checks the queue: a job adopted since the survey would be parked where nobody elects it.
-update seqctl.jobs set state = 'parked' where id {in :ids bigint} and state || '' = 'new' and queue || '' = :queue;
+update seqctl.jobs set state = 'parked'
+where id {in :ids bigint} and state || '' = 'new' and queue || '' = :queue and $unexpired;
 
 -- name: demote
 -- An older job has turned up. The state is checked again under the row lock, so a claim that got there first wins.
 update seqctl.jobs set state = 'parked'
-where id {among select $holder from $key_rows k where $holder > $first_in_line} and state || '' = 'ready';
+where id {among select $holder from $key_rows k where $holder > $first_in_line} and state || '' = 'ready' and $unexpired;
 
 -- name: elect
 update seqctl.jobs set state = 'ready'

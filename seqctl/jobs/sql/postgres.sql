@@ -4,6 +4,10 @@
 select count(pg_advisory_xact_lock(1936028003, bucket))
 from unnest(array(select distinct hashtext(queue || key) & 63 from $key_rows k order by 1)) bucket;
 
+-- name: impatient
+-- For a change that takes a dedupe key while it holds up workers: a caller's open transaction may have that key.
+select set_config('lock_timeout', '200ms', true);
+
 -- name: resting
 -- BETWEEN keeps state in the sort, which the primary key then cannot provide.
 (state = 'failed' or state = 'detached') and state between cast(:state as text) and cast(:state as text)

@@ -1,5 +1,6 @@
 -- name: lock_keys
 -- name: and_locked
+-- name: impatient
 
 -- name: resting
 $states

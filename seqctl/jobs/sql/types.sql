@@ -46,4 +46,5 @@ set queue = :queue, state = case when order_key is null then 'ready' else 'new' 
     dedupe_key = case when not exists (
         select 1 from seqctl.jobs o where o.queue = :queue and o.dedupe_key = j.dedupe_key and o.state <> 'failed'
     ) then dedupe_key end
-where id {in :ids bigint} and $still_pending and queue || '' <> :queue and $key_is_free;
+where id {in :ids bigint} and $still_pending and queue || '' <> :queue and $unexpired and $key_is_free
+returning id;

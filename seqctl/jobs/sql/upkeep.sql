@@ -1,10 +1,10 @@
 -- Lost leases, expiry and retention.
 
 -- name: lost
--- The last column: its worker had said that it was shutting down, so the job is not to blame.
+-- By type too, which may have changed queue since. The last column: its worker had said that it was shutting down, so the job is not to blame.
 select $record, coalesce((select w.draining from seqctl.workers w where w.id = j.worker), 0)
 from seqctl.jobs j {using seqctl_jobs_active}
-where state = 'active' and lease_until <= {now} and queue {in :queues text} limit 500;
+where state = 'active' and lease_until <= {now} and (queue || '' {in :queues text} or type || '' {in :types text}) limit 500;
 
 -- name: take_over
 -- Checks the lease again under the row lock: its worker may have renewed since we looked. The new token is

@@ -13,7 +13,7 @@ class Stepper:
     """`types` maps each job type to its options. A stepper that is simply dropped has crashed."""
 
     def __init__(self, app, types, *, name="worker", queues=None):
-        self.online = True
+        self.online, self.notes = True, []
         self.handlers = [
             Handler(
                 "jobs",
@@ -36,7 +36,7 @@ class Stepper:
             slots,
             name,
             lambda: self.online,
-            lambda store: Upkeep(store, retention, LEASE_MS, lambda jobs: None),
+            lambda store: Upkeep(store, retention, LEASE_MS, lambda *note: self.notes.append(note)),
         )
 
     def step(self, count, finished=(), queue="default"):

@@ -7,7 +7,7 @@ import pytest
 
 from seqctl import App, NonRetryableError, Rate
 from seqctl.worker import pump
-from tests.conformance.jobs.stepping import ids
+from tests.conformance.jobs.stepping import LEASE_MS, ids
 from tests.support.waiting import wait_for
 
 
@@ -180,3 +180,17 @@ def test_jobs_are_not_moved_out_of_a_paused_queue(app, worker):
     assert w.claim(queue="mail") == []
     app.stores.resume("default")
     assert ids(w.claim(queue="mail")) == [id]
+
+
+def test_a_job_that_was_lost_in_its_types_former_queue_comes_back(app, harness, worker):
+    id = app.enqueue("t")
+    assert ids(worker(t={"concurrency": 1}).claim()) == [id]
+    harness.clock.advance(LEASE_MS)
+    assert ids(worker(t={"concurrency": 1, "queue": "mail"}).claim(queue="mail")) == [id]
+
+
+def test_an_expiry_is_logged(app, harness, worker):
+    app.enqueue("t", ttl_ms=10)
+    harness.clock.advance(10)
+    w = worker("t")
+    assert (w.claim(), w.notes) == ([], [("expired", "dropped 1 job whose ttl had ended")])
