@@ -327,5 +327,6 @@ def move(
         moved = run_batches("Move", live + dead, batches, "Run it again for the rest.")
     text = f"Would move {what}. Nothing changed." if write.dry_run else f"Moved {what}."
     if not write.dry_run and moved != live + dead:
-        text = f"Moved {moved:,} of {what}: workers or producers changed the queues meanwhile."
+        text = f"Moved {moved:,} of {what}. Workers, producers or another move changed the queues meanwhile, "
+        text += "so some may have arrived twice."
     report(text, matched=live + dead, changed=moved, moved=moved, dry_run=write.dry_run)

@@ -140,10 +140,10 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
         added = plural(tally["added"], kind.noun)
         report(f"Added {added}, updated {tally['updated']:,}, skipped {tally['skipped']:,}.", **tally)
         if others := tally["skipped"] - importing.seen_before:
-            output.hint(f"{others:,} in the store: unchanged, or running.")
+            output.hint(f"{others:,} in the store: running, or with that payload. Nothing else is edited.")
         if importing.seen_before:
             output.hint(
-                f"{importing.seen_before:,} imported before: here under new ids, or done since. "
+                f"{importing.seen_before:,} imported before: here under new ids, or done or removed since. "
                 "To edit those that are here, export them again. To add them all the same, use --again."
             )
 

@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import count
+from random import SystemRandom
 from typing import Any
 
 from seqctl.errors import InvalidInputError
@@ -16,7 +19,7 @@ class DeadLetter(Record):
 
     @property
     def fingerprint(self) -> tuple[int, int]:
-        """The formats have no room to mark a copy, so its id does: the time of copying, in microseconds."""
+        """The formats have no room to mark a copy, so its id does: see `_copy_ids`."""
         return (self.gave_up_at or self.created_at) // 1000, self.number
 
     def as_json(self) -> dict[str, Any]:
@@ -42,6 +45,11 @@ class DeadLetters(ABC):
         if self.before_requeue:
             self.before_requeue(self, scope)
         return self._requeue(scope, step_ms * 1000, to)
+
+    @cached_property
+    def _copy_ids(self) -> Iterator[int]:
+        """From a random start that no sequence reaches, and that JavaScript and Lua still hold exactly."""
+        return count(SystemRandom().randrange(10**15, 9 * 10**15))
 
     def parse(self, document: dict[str, Any]) -> DeadLetter:
         fields = common_fields(document, "reason", "dead_at", allow_nul=False)

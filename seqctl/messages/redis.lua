@@ -262,15 +262,13 @@ end
 return 1
 
 -- name: dead_restore
--- For each dead letter: its queue, its fingerprint (empty to store it regardless), and its JSON after the id.
-local count, added, queue = (#ARGV - 1) / 3, 0, nil
-local id = math.max(now * 1000, tonumber(call('GET', 'seqctl:last_copy_id') or 0))
-call('SET', 'seqctl:last_copy_id', whole(id + count))
+-- For each dead letter: its queue, its fingerprint (empty to store it regardless), and its JSON.
+local added, queue = 0, nil
 for i = 2, #ARGV, 3 do
   if ARGV[i + 1] == '' or call('SADD', 'seqctl:imports', ARGV[i + 1]) == 1 then
     if queue ~= ARGV[i] then call('SADD', 'oseq:queues', ARGV[i]) end
     queue, added = ARGV[i], added + 1
-    call('RPUSH', 'oseq:dead:' .. queue, string.format('{"id":"%016d",', id + added) .. ARGV[i + 2])
+    call('RPUSH', 'oseq:dead:' .. queue, ARGV[i + 2])
   end
 end
 return added

@@ -41,7 +41,7 @@ def _load_scripts() -> dict[str, tuple[str, str]]:
 
 
 LOOKING_ACL = "+@read +@connection +@scripting +time +info"
-_SCRIPT_DENIED = re.compile("user executing the script|ACL failure in script")  # as Redis 7.0 and 7.2 say it
+_SCRIPT_DENIED = re.compile("user executing the script|ACL failure in script")  # Redis 7.0; Valkey 8
 _SCRIPTS = _load_scripts()
 
 
@@ -130,7 +130,7 @@ class RedisClient:
             raise self._translate(error) from None
 
     def _translate(self, error: Exception) -> StoreError:
-        message = redact(str(error)).partition(" script: ")[0].rstrip(".")
+        message = re.split(r" script: \w{40}", redact(str(error)))[0].rstrip(".")
         if isinstance(error, redis.AuthenticationError):
             return UnreachableError(f"{self.label} refused the user or password. Check the DSN.")
         if isinstance(error, redis.ConnectionError | redis.TimeoutError | OSError):

@@ -56,10 +56,10 @@ def _letter(queue: str, raw: bytes) -> DeadLetter:
         )
 
 
-def _entry(letter: DeadLetter, raw: bytes, **first: str) -> bytes:
+def _entry(letter: DeadLetter, id: str, raw: bytes) -> bytes:
     return to_json(
-        first
-        | {
+        {
+            "id": id,
             "queue": letter.queue,
             "payload": msgspec.Raw(raw),
             "read_ct": letter.read_count,
@@ -127,7 +127,7 @@ class RedisDeadLetters(DeadLetters):
 
     def edit(self, payloads: Mapping[int, bytes]) -> int:
         def replace(letter: DeadLetter, done: int) -> Action:
-            return "e", _entry(letter, payloads[letter.number], id=letter.id)
+            return "e", _entry(letter, letter.id, payloads[letter.number])
 
         return sum(self._rewrite(Scope(list(payloads)), replace))
 
@@ -183,7 +183,9 @@ class RedisDeadLetters(DeadLetters):
             return int(self._client.redis.llen(f"oseq:dead:{queue}"))
 
     def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int:
-        values = ((d.queue, _mark(d) if once else "", _entry(d, d.raw)[1:]) for d in records)
+        values = (
+            (d.queue, _mark(d) if once else "", _entry(d, str(next(self._copy_ids)), d.raw)) for d in records
+        )
         return int(self._client.script("dead_restore", *(value for three in values for value in three)))
 
     def remember(self, records: Sequence[DeadLetter]) -> None:

@@ -176,10 +176,10 @@ class SqlDeadLetters(DeadLetters):
     def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int:
         def store(letters: Sequence[DeadLetter]) -> list[Statement]:
             rows = [
-                (d.queue, d.raw.decode(), d.read_count, d.error, d.created_at, d.gave_up_at, index)
-                for index, d in enumerate(letters, 1)
+                (id, d.queue, d.raw.decode(), d.read_count, d.error, d.created_at, d.gave_up_at)
+                for d, id in zip(letters, self._copy_ids, strict=False)
             ]
-            return [self._queries("lock_copy_ids"), self._queries("dead_restore", letters=rows)]
+            return [self._queries("dead_restore", letters=rows)]
 
         return imports.store_once(self._db, "dead", records, store, once=once)
 

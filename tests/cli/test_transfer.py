@@ -1,9 +1,13 @@
 """Export and import, for dead letters and jobs alike."""
 
 import json
+import re
 import stat
 from pathlib import Path
 
+from seqctl import App
+from seqctl.testing import Harness
+from seqctl.triage.shelf import Scope
 from tests.cli.conftest import numbers
 
 
@@ -110,3 +114,33 @@ def test_a_job_whose_dedupe_key_is_taken_is_imported_without_it(seqctl, db_app):
     seqctl("jobs", "import", "first", "--again")
     found = [(job["payload"], job["dedupe_key"]) for job in seqctl("jobs", "list", "--json").json]
     assert found == [("first", "k"), ("second", None), ("first", None)]
+
+
+def test_two_payloads_under_one_id_are_refused(seqctl, incident):
+    line = seqctl(incident.group, "export").out.splitlines(keepends=True)[0]
+    split = line + line + re.sub(r'"n":\d', '"n":99', line)
+    assert "line 3" in seqctl(incident.group, "import", "-", stdin=split.encode(), code=2).err
+
+
+def test_copies_made_at_one_instant_in_two_stores_are_not_mistaken_for_each_other(seqctl, lite, tmp_path):
+    lite.driver.archive_many(lite.send_many("q", range(3)), "gone")
+    [letters] = lite.driver.dead.scan(Scope())
+    copies = set()
+    for name in "ab":
+        with Harness(App(), db_dsn=f"sqlite:///{tmp_path}/{name}.db") as harness:
+            harness.clock.advance(-harness.clock() / 1000 + 1)
+            harness.app.driver.dead.restore(letters, once=True)
+            copies |= {letter["id"] for letter in harness.dead_letters()}
+    assert len(copies) == 6
+
+
+def test_a_detached_job_stays_detached_or_is_refused(seqctl, db_app):
+    db_app.job("t")(lambda job: job.detach("outside"))
+    db_app.enqueue("t", order_key="k")
+    db_app.run(burst=True)
+    seqctl("jobs", "remove", "--state", "detached", "--yes", "--export", "saved")
+    rival = db_app.enqueue("t", order_key="k")
+    assert "have its order key" in seqctl("jobs", "import", "saved", code=2).err
+    db_app.remove(rival)
+    seqctl("jobs", "import", "saved")
+    assert [job["external_id"] for job in seqctl("jobs", "list", "--json").json] == ["outside"]

@@ -96,7 +96,7 @@ delete from seq.queue_dead where id {in :ids bigint} and $dead_in_scope returnin
 -- name: dead_edit
 update seq.queue_dead set payload = {jsonb {field 0 text}} {batch} returning id;
 
--- name: last_copy_id
+-- name: spare_id
 -- A dead letter that cannot have its message's id takes one past the time, which no sequence will reach.
 (select max(id) from (select max(id) as id from seq.queue_dead union all select {now}) ids)
 
@@ -109,8 +109,8 @@ exists (select 1 from seq.queue_dead d where d.id = m.id and d.queue = m.queue a
 
 -- name: dead_restore
 insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
-select $last_copy_id + n, queue, {jsonb payload}, read_ct, reason, {at created}, {at died}
-from {rows :letters queue text, payload text, read_ct integer, reason text, created bigint, died bigint, n integer} r
+select id, queue, {jsonb payload}, read_ct, reason, {at created}, {at died}
+from {rows :letters id bigint, queue text, payload text, read_ct integer, reason text, created bigint, died bigint} r
 returning id;
 
 -- name: remember_failed_row

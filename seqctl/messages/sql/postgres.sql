@@ -28,7 +28,7 @@ with gone as (
     delete from seq.queue_messages {batch} and {field 0 bigint} in (-1, $token) returning *
 ), kept as (
     insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
-    select case when $id_is_taken then $last_copy_id + row_number() over () else id end,
+    select case when $id_is_taken then $spare_id + row_number() over () else id end,
            queue, payload, read_ct, {field 1 text}, created_at, {at {now}}
     from gone m where not $is_dead_already
 )
@@ -51,6 +51,3 @@ select coalesce(cast(:to as text), queue), payload,
        {at {now}}
 from gone
 returning {notify 'seqctl_messages', ''};
-
--- name: lock_copy_ids
-select pg_advisory_xact_lock(1936028003, -3);

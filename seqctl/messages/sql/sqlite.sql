@@ -14,7 +14,7 @@ returning cast(id as text), queue, $token, {bytes payload}, read_ct, visible_at 
 
 -- name: copy_to_dead
 insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
-select case when $id_is_taken then $last_copy_id + row_number() over () else m.id end,
+select case when $id_is_taken then $spare_id + row_number() over () else m.id end,
        queue, payload, read_ct, json_extract(b.value, '$[1]'), created_at, {now}
 from json_each(:batch) b cross join seq.queue_messages m on m.id = cast(b.key as integer)
 where json_extract(b.value, '$[0]') in (-1, $token) and not $is_dead_already;
@@ -43,5 +43,3 @@ from seq.queue_dead where id {in :ids bigint} and $dead_in_scope order by id;
 
 -- name: requeue
 $dead_remove
-
--- name: lock_copy_ids

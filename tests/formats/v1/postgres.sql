@@ -115,17 +115,17 @@ CREATE TABLE seqctl.workers (
 );
 ALTER TABLE ONLY seq.queue_messages ALTER COLUMN id SET DEFAULT nextval('seq.queue_messages_id_seq'::regclass);
 INSERT INTO seq.queue_dead VALUES (1, 'mail', '"refuse"', 1, 'HTTP 503 from Zoë''s server', '2027-01-01 00:00:00+00', '2027-01-01 00:00:00+00');
-INSERT INTO seq.queue_dead VALUES (1798761600000001, 'mail', '"refuse"', 1, 'HTTP 503 from Zoë''s server', '2027-01-01 00:00:00+00', '2027-01-01 00:00:00+00');
+INSERT INTO seq.queue_dead VALUES (1588382925342916, 'mail', '"refuse"', 1, 'HTTP 503 from Zoë''s server', '2027-01-01 00:00:00+00', '2027-01-01 00:00:00+00');
 INSERT INTO seq.queue_messages VALUES (2, 'mail', '"retry"', '2027-01-01 00:00:01+00', 1, '2027-01-01 00:00:00+00');
 INSERT INTO seq.queue_messages VALUES (3, 'mail', '{"n": [1, 2.5, null], "name": "Zoë"}', '2027-01-01 00:01:00+00', 0, '2027-01-01 00:00:00+00');
 INSERT INTO seqctl.imports VALUES (1, 1798761600000, 'dead');
 INSERT INTO seqctl.imports VALUES (1, 1798761600000, 'job');
 INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (4, 1798761600000000, 1798761600000000, 0, 0, 0, 0, 1, 'parked', 'default', 'task', NULL, NULL, NULL, NULL, NULL, NULL, 'k', NULL, NULL, NULL, NULL, NULL, '"second"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (1, 1798761600000000, 1798761600000000, 2, 0, 1, 0, 1, 'failed', 'default', 'task', NULL, NULL, 1798761600000000, NULL, NULL, '8646406d25ff', NULL, NULL, NULL, NULL, 'HTTP 503 from Zoë''s server', '1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (1, 1798761600000000, 1798761600000000, 2, 0, 1, 0, 1, 'failed', 'default', 'task', NULL, NULL, 1798761600000000, NULL, NULL, '9d0926069028', NULL, NULL, NULL, NULL, 'HTTP 503 from Zoë''s server', '1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
 ', '"refuse"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (3, 1798761601000000, 1798761600000000, 2, 0, 1, 0, 1, 'ready', 'default', 'task', NULL, NULL, NULL, NULL, NULL, '8646406d25ff', 'k', NULL, NULL, NULL, 'ConnectionError: HTTP 503 from Zoë''s server', '1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (3, 1798761601000000, 1798761600000000, 2, 0, 1, 0, 1, 'ready', 'default', 'task', NULL, NULL, NULL, NULL, NULL, '9d0926069028', 'k', NULL, NULL, NULL, 'ConnectionError: HTTP 503 from Zoë''s server', '1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
 ', '"retry"');
-INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (2, 1798761600000000, 1798761600000000, 2, 0, 0, 0, 1, 'detached', 'default', 'task', NULL, NULL, NULL, NULL, NULL, '8646406d25ff', NULL, NULL, 'upload-1', NULL, NULL, NULL, '"detach"');
+INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (2, 1798761600000000, 1798761600000000, 2, 0, 0, 0, 1, 'detached', 'default', 'task', NULL, NULL, NULL, NULL, NULL, '9d0926069028', NULL, NULL, 'upload-1', NULL, NULL, NULL, '"detach"');
 INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (5, 1798761600000000, 1798761600000000, 0, 3, 0, 0, 1, 'ready', 'default', 'task', NULL, 1799761600000000, NULL, NULL, NULL, NULL, NULL, 'd', NULL, '{"max_attempts":2}', NULL, NULL, '{"nul":"\u0000"}');
 INSERT INTO seqctl.jobs OVERRIDING SYSTEM VALUE VALUES (6, 1798761600000000, 1798761600000000, 0, 0, 1, 0, 1, 'failed', 'default', 'task', NULL, NULL, 1798761600000000, 1798761600000000, NULL, NULL, NULL, NULL, NULL, NULL, 'HTTP 503 from Zoë''s server', '1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
 ', '"refuse"');

@@ -9,7 +9,7 @@ CREATE TABLE seq_queue_dead (
     dead_at integer not null
 );
 INSERT INTO "seq_queue_dead" VALUES(1,'mail','"refuse"',1,'HTTP 503 from Zoë''s server',1798761600000000,1798761600000000);
-INSERT INTO "seq_queue_dead" VALUES(1798761600000001,'mail','"refuse"',1,'HTTP 503 from Zoë''s server',1798761600000000,1798761600000000);
+INSERT INTO "seq_queue_dead" VALUES(6719983660516137,'mail','"refuse"',1,'HTTP 503 from Zoë''s server',1798761600000000,1798761600000000);
 CREATE TABLE seq_queue_messages (
     id integer primary key autoincrement,
     queue text not null,
@@ -63,10 +63,10 @@ CREATE TABLE seqctl_jobs (
     history text,
     payload text not null
 );
-INSERT INTO "seqctl_jobs" VALUES(1,1798761600000000,1798761600000000,2,0,1,0,1,'failed','default','task',NULL,NULL,1798761600000000,NULL,NULL,'048366679840',NULL,NULL,NULL,NULL,'HTTP 503 from Zoë''s server','1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO "seqctl_jobs" VALUES(1,1798761600000000,1798761600000000,2,0,1,0,1,'failed','default','task',NULL,NULL,1798761600000000,NULL,NULL,'e73e1874254f',NULL,NULL,NULL,NULL,'HTTP 503 from Zoë''s server','1798761600000000 [1,"HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nseqctl.errors.NonRetryableError: HTTP 503 from Zoë''s server\n"]
 ','"refuse"');
-INSERT INTO "seqctl_jobs" VALUES(2,1798761600000000,1798761600000000,2,0,0,0,1,'detached','default','task',NULL,NULL,NULL,NULL,NULL,'048366679840',NULL,NULL,'upload-1',NULL,NULL,NULL,'"detach"');
-INSERT INTO "seqctl_jobs" VALUES(3,1798761601000000,1798761600000000,2,0,1,0,1,'ready','default','task',NULL,NULL,NULL,NULL,NULL,'048366679840','k',NULL,NULL,NULL,'ConnectionError: HTTP 503 from Zoë''s server','1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
+INSERT INTO "seqctl_jobs" VALUES(2,1798761600000000,1798761600000000,2,0,0,0,1,'detached','default','task',NULL,NULL,NULL,NULL,NULL,'e73e1874254f',NULL,NULL,'upload-1',NULL,NULL,NULL,'"detach"');
+INSERT INTO "seqctl_jobs" VALUES(3,1798761601000000,1798761600000000,2,0,1,0,1,'ready','default','task',NULL,NULL,NULL,NULL,NULL,'e73e1874254f','k',NULL,NULL,NULL,'ConnectionError: HTTP 503 from Zoë''s server','1798761600000000 [1,"ConnectionError: HTTP 503 from Zoë''s server","Traceback (most recent call last):\n  File \"tasks.py\", line 25, in handle\nConnectionError: HTTP 503 from Zoë''s server\n"]
 ','"retry"');
 INSERT INTO "seqctl_jobs" VALUES(4,1798761600000000,1798761600000000,0,0,0,0,1,'parked','default','task',NULL,NULL,NULL,NULL,NULL,NULL,'k',NULL,NULL,NULL,NULL,NULL,'"second"');
 INSERT INTO "seqctl_jobs" VALUES(5,1798761600000000,1798761600000000,0,3,0,0,1,'ready','default','task',NULL,1799761600000000,NULL,NULL,NULL,NULL,NULL,'d',NULL,'{"max_attempts":2}',NULL,NULL,'{"nul":"\u0000"}');
