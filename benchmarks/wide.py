@@ -9,7 +9,7 @@ from benchmarks.report import against
 from benchmarks.trial import Trial
 
 PAYLOAD = {"pad": "x" * 90}
-SWEEP_LIMIT = 100_000
+SWEEP_LIMIT = 50_000  # all that one pass looks at
 
 
 def drain(trial, n):
@@ -73,7 +73,7 @@ CASES = {
     "def": Case({"handler": "threaded"}, target=0.8),
     "dataclass": Case({"handler": "typed"}, kind="jobs"),
     "10kb": Case({"size": 10_000}, most=20_000),
-    "500kb": Case({"size": 500_000}, most=1000),
+    "500kb": Case({"size": 500_000, "concurrency": 20}, most=1000),
     "listener": Case({"listener": True}, kind="jobs"),
     "order-keys": Case({"order_keys": 10_000}, kind="jobs", target=1 / 3),
     "hot-key": Case({"order_keys": 1}, kind="jobs", most=10_000),
