@@ -37,3 +37,23 @@ class NumberSet:
 
     def __contains__(self, number: int) -> bool:
         return number in self._buckets.get(number % 65521, ())
+
+
+class Repeats:
+    """Finds an item that has come before. While ids rise, as they do in most files, there is nothing to look up."""
+
+    def __init__(self) -> None:
+        self._highest = -(2**63)
+        self._unindexed = array("q")
+        self._indexed = NumberSet()
+
+    def repeats(self, id: int, identity: int) -> bool:
+        found = False
+        if id <= self._highest:
+            while self._unindexed:
+                self._indexed.add(self._unindexed.pop())
+            found = identity in self._indexed
+        else:
+            self._highest = id
+        self._unindexed.append(identity)
+        return found

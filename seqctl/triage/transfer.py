@@ -13,7 +13,7 @@ from seqctl.errors import InvalidInputError, SeqctlError
 from seqctl.policy import options, payloads
 from seqctl.policy.text import MAX_ERROR_CHARS, redact, storable
 from seqctl.policy.units import parse_time
-from seqctl.triage.numbers import NumberSet, number_of
+from seqctl.triage.numbers import NumberSet, Repeats, number_of
 from seqctl.triage.shelf import Record, Scope, Shelf
 
 _MAX_EDIT_BYTES = 16 << 20
@@ -110,7 +110,7 @@ class Import:
         self._shelf = shelf
         self._again = again
         self._present, self._places, self._contents = NumberSet(), NumberSet(), NumberSet()
-        self._read, self._read_payloads = NumberSet(), NumberSet()  # of the file's lines so far
+        self._lines = Repeats()
         self._edits: dict[int, bytes] = {}
         self._empty = True
         for record in chain.from_iterable(shelf.scan(Scope())):
@@ -124,13 +124,10 @@ class Import:
 
     def parse(self, document: Any) -> Record:
         record = self._shelf.parse(document)
-        identity = hash(record.fingerprint)
-        if identity in self._read and hash((identity, record.raw)) not in self._read_payloads:
+        if self._lines.repeats(record.number, hash(record.fingerprint)):
             raise InvalidInputError(
-                f"An earlier line has the id {record.id} too. Give this one an id of its own."
+                f"An earlier line has the id {record.id} too. Remove one, or give it another id."
             )
-        self._read.add(identity)
-        self._read_payloads.add(hash((identity, record.raw)))
         if self._has(record) and hash((record.fingerprint, record.place)) not in self._places:
             raise InvalidInputError(
                 f"{record.id} is still in the store, where only its payload can be edited. Remove it first."

@@ -117,8 +117,8 @@ def test_a_job_whose_dedupe_key_is_taken_is_imported_without_it(seqctl, db_app):
 
 
 def test_two_payloads_under_one_id_are_refused(seqctl, incident):
-    line = seqctl(incident.group, "export").out.splitlines(keepends=True)[0]
-    split = line + line + re.sub(r'"n":\d', '"n":99', line)
+    line, other, *_ = seqctl(incident.group, "export").out.splitlines(keepends=True)
+    split = line + other + re.sub(r'"n":\d', '"n":99', line)
     assert "line 3" in seqctl(incident.group, "import", "-", stdin=split.encode(), code=2).err
 
 
