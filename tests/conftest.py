@@ -4,6 +4,7 @@ The session's servers are shared. A test that stops, freezes or reconfigures one
 """
 
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -26,6 +27,8 @@ hypothesis.settings.load_profile("seqctl")
 
 def pytest_configure():
     forget_settings()  # before the session's fixtures connect to anything
+    # A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)
