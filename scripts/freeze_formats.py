@@ -10,8 +10,8 @@ from pathlib import Path
 
 from seqctl import App, NonRetryableError, Rate
 from seqctl.db.schema import VERSION
+from seqctl.records import Scope
 from seqctl.testing import Harness
-from seqctl.triage.shelf import Scope
 from tests.formats.contents import FROZEN_AT, contents
 from tests.support.programs import require
 from tests.support.servers import Postgres, Redis

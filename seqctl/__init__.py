@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqctl.app import App as App
-    from seqctl.declared import JobType as JobType
     from seqctl.errors import InvalidInputError as InvalidInputError
     from seqctl.errors import NonRetryableError as NonRetryableError
     from seqctl.errors import RetryAfterError as RetryAfterError
     from seqctl.errors import SeqctlError as SeqctlError
     from seqctl.errors import StoreError as StoreError
     from seqctl.errors import UnreachableError as UnreachableError
+    from seqctl.handlers.registry import JobType as JobType
+    from seqctl.job import Job as Job
     from seqctl.jobs.events import Event as Event
-    from seqctl.jobs.job import Job as Job
     from seqctl.jobs.network import NetworkMonitor as NetworkMonitor
-    from seqctl.messages.message import Message as Message
+    from seqctl.message import Message as Message
     from seqctl.messages.rows import Row as Row
     from seqctl.policy.http import classify_response as classify_response
     from seqctl.policy.http import parse_retry_after as parse_retry_after
@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # Names load on first use, so that a command pays only for the modules it needs.
-_HOMES = {
+_MODULES = {
     "App": "app",
     "Event": "jobs.events",
     "InvalidInputError": "errors",
-    "Job": "jobs.job",
-    "JobType": "declared",
-    "Message": "messages.message",
+    "Job": "job",
+    "JobType": "handlers.registry",
+    "Message": "message",
     "NetworkMonitor": "jobs.network",
     "NonRetryableError": "errors",
     "Rate": "policy.rate",
@@ -44,9 +44,9 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-    __all__ = list(_HOMES)
+    __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'seqctl' has no attribute {name!r}")
-        return getattr(import_module(f"seqctl.{_HOMES[name]}"), name)
+        return getattr(import_module(f"seqctl.{_MODULES[name]}"), name)

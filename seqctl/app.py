@@ -6,25 +6,26 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from seqctl.db import callers
+from seqctl.db import adapters
 from seqctl.db.database import Clock, Plan
-from seqctl.declared import Consumer, Declared, Function, JobType, make_schedule
 from seqctl.errors import InvalidInputError
-from seqctl.jobs import producing
+from seqctl.handlers.function import Function
+from seqctl.handlers.registry import Consumer, HandlerRegistry, JobType, make_schedule
+from seqctl.job import Job, Payload
+from seqctl.jobs import enqueue as producing
 from seqctl.jobs.events import Event, Events
-from seqctl.jobs.job import Job, Payload
 from seqctl.jobs.network import NetworkMonitor
+from seqctl.message import Message
 from seqctl.messages.driver import Driver
-from seqctl.messages.message import Message
 from seqctl.messages.rows import Row
 from seqctl.policy import payloads as json
 from seqctl.policy.backoff import Backoff
+from seqctl.policy.ids import row_id
 from seqctl.policy.options import CONSUMER, ENQUEUE, JOB, check, check_all
 from seqctl.policy.outcomes import COMPLETED, Outcome, PlainError, after_failure
+from seqctl.records import Scope
 from seqctl.settings import Settings, load_settings
 from seqctl.stores import Stores
-from seqctl.triage.numbers import row_id
-from seqctl.triage.shelf import Scope
 
 if TYPE_CHECKING:
     from seqctl.worker.worker import Worker
@@ -52,7 +53,7 @@ class App:
         given = {"db_dsn": db_dsn, "backend": backend, "redis_dsn": redis_dsn, "concurrency": concurrency}
         self._given: dict[str, Any] = check_all(given, given) | {"config": config}
         self.network = network
-        self.declared = Declared()
+        self.declared = HandlerRegistry()
         self.events = Events()
         self._lock = threading.Lock()
         self._settings: Settings | None = None
@@ -230,17 +231,17 @@ class App:
 
     def _follow(self, plan: Plan[T], conn: Any) -> T:
         db = self.stores.job_store(check=conn is None).db
-        return db.follow(plan) if conn is None or db.label == "memory" else callers.follow(db, plan, conn)
+        return db.execute(plan) if conn is None or db.label == "memory" else adapters.execute(db, plan, conn)
 
     async def _afollow(self, plan: Plan[T], conn: Any) -> T:
         db = self.stores.job_store(check=False).db
         if conn is None or db.label == "memory":
             return await asyncio.to_thread(self._follow, plan, None)
-        return await callers.afollow(db, plan, conn)
+        return await adapters.aexecute(db, plan, conn)
 
     def retry(self, id: str) -> bool:
         """Make a failed job pending again, with all its attempts. False if there is no such failed job."""
-        return any(self.stores.jobs.revive(_one(id)))
+        return any(self.stores.jobs.retry(_one(id)))
 
     def remove(self, id: str) -> bool:
         """Delete a job in any state. If it is running, its signal is set."""
@@ -284,10 +285,12 @@ class App:
     # Working
 
     def worker(self, **choices: Any) -> "Worker":
-        """A worker for this app's handlers. It takes the fields of `seqctl.worker.assemble.Choices`."""
-        from seqctl.worker.assemble import Choices, assemble
+        """A worker for this app's handlers. It takes the fields of `seqctl.worker.assemble.WorkerOptions`."""
+        from seqctl.worker.assemble import WorkerOptions, assemble
 
-        self._worker = assemble(self.declared, self.settings, self.stores, self.network, Choices(**choices))
+        self._worker = assemble(
+            self.declared, self.settings, self.stores, self.network, WorkerOptions(**choices)
+        )
         return self._worker
 
     def run(self, *, drain: bool = False, burst: bool = False, **choices: Any) -> None:

@@ -35,6 +35,7 @@ class Settings:
     concurrency: int | None = None
     db_pool: int = 10  # connections for row checks
     sequence_sweeps: bool = False
+    notify: bool = True  # whether an enqueue sends NOTIFY, which rules out two-phase commit
     queues: Mapping[str, Options] = field(default_factory=dict, repr=False)
     types: Mapping[str, Options] = field(default_factory=dict, repr=False)
     schedules: Mapping[str, Options] = field(default_factory=dict)
@@ -110,7 +111,7 @@ def _document(path: Path) -> dict[str, Any]:
 def _read(path: Path) -> dict[str, Any]:
     document = _document(path)
     sections = {name: document.pop(name) for name in (*_TABLES, "network") if name in document}
-    known = (*VARIABLES, "sequence_sweeps", *_TABLES, "network")
+    known = (*VARIABLES, "sequence_sweeps", "notify", *_TABLES, "network")
     values = options.check_all(document, known, f" in {path.name}")
     if "network" in sections:
         values["network"] = _table(sections.pop("network"), ("probe", "every_ms"), "network", path)

@@ -7,12 +7,12 @@ from seqctl.db import dsn, schema
 from seqctl.db.database import Clock, Database
 from seqctl.db.pauses import Pause, Pauses
 from seqctl.errors import InvalidInputError, MissingTablesError, StoreError
+from seqctl.jobs.admin_store import JobAdminStore
 from seqctl.jobs.events import Events
-from seqctl.jobs.shelf import JobShelf
 from seqctl.jobs.store import JobStore
 from seqctl.messages.driver import Driver
 from seqctl.messages.rows import mark_requeued
-from seqctl.messages.sql_driver import SqlDriver
+from seqctl.messages.sql.driver import SqlDriver
 from seqctl.settings import Settings
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Stores:
                 raise InvalidInputError(
                     "SEQ_QUEUE=redis needs SEQ_REDIS_DSN, such as redis://localhost:6379."
                 )
-            from seqctl.messages.redis_driver import RedisDriver
+            from seqctl.messages.redis.driver import RedisDriver
 
             self.driver = redis = RedisDriver(settings.redis_dsn, clock)
             self.driver.dead.before_requeue = redis.refuse_without_rows  # unless there is a database
@@ -140,8 +140,8 @@ class Stores:
         return self._jobs
 
     @property
-    def jobs(self) -> JobShelf:
-        return JobShelf(self.job_store())
+    def jobs(self) -> JobAdminStore:
+        return JobAdminStore(self.job_store())
 
     def _job_pauses(self) -> Pauses | None:
         """Where job queues' pauses are, when that is not the message backend."""

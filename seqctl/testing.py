@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, Self
 
 from seqctl.app import App
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 from seqctl.worker.log import Log
 
 
@@ -53,7 +53,7 @@ class Harness:
         """Run everything that is due, and whatever that makes due. Returns milliseconds until more is."""
         worker = self.app.worker(burst=True, log=Log())
         worker.run()
-        times = [at for pump in worker.pumps if (at := pump.source.next_due_at()) is not None]
+        times = [at for poller in worker.pollers if (at := poller.source.next_due_at()) is not None]
         return max(0, min(times) - self.clock()) / 1000 if times else None
 
     def advance(self, ms: float) -> None:

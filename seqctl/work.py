@@ -107,8 +107,8 @@ class Source(Protocol):
     def renew(self, held: Sequence[Work]) -> Sequence[Work]:
         """Extend these leases. Returns the work that is no longer ours."""
 
-    def wait(self, bell: int, timeout_s: float) -> None:
-        """Sleep until work may have arrived, the file descriptor `bell` is readable, or the time is up."""
+    def wait(self, wake_fd: int, timeout_s: float) -> None:
+        """Sleep until work may have arrived, the file descriptor `wake_fd` is readable, or the time is up."""
 
     def refresh(self) -> None:
         """Make the next exchange look at everything afresh."""

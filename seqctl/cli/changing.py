@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from seqctl.admin import transfer
+from seqctl.admin.selection import Preview, Selection, preview
 from seqctl.cli import output
 from seqctl.cli.progress import run_batches
 from seqctl.cli.selecting import Chosen, Kind
@@ -15,12 +17,10 @@ from seqctl.cli.writes import Write, report
 from seqctl.errors import InvalidInputError, StoreError
 from seqctl.messages.dead import DeadLetters
 from seqctl.monitor import names
+from seqctl.policy.ids import number_of
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration, parse_rate
-from seqctl.triage import transfer
-from seqctl.triage.numbers import number_of
-from seqctl.triage.selection import Preview, Selection, preview
-from seqctl.triage.shelf import Scope, Shelf
+from seqctl.records import AdminStore, Scope
 
 Rate = Annotated[str | None, typer.Option(metavar="N/s", help="Stagger the due times, such as 20/s.")]
 
@@ -30,22 +30,22 @@ _PAST = {"requeue": "requeued", "retry": "retried", "remove": "removed"}
 @dataclass(frozen=True)
 class _Change:
     verb: str
-    act: Callable[[Shelf, Scope], Iterator[int]]
+    act: Callable[[AdminStore, Scope], Iterator[int]]
     only_state: str | None = None
     export: Path | None = None
     step_ms: float = 0
     to: str | None = None
 
 
-def revive(
+def retry(
     kind: Kind, verb: str, chosen: Chosen, write: Write, rate: str | None, to: str | None = None
 ) -> None:
     step_ms = 0 if rate is None else parse_rate(rate)
 
-    def act(shelf: Shelf, scope: Scope) -> Iterator[int]:
+    def act(shelf: AdminStore, scope: Scope) -> Iterator[int]:
         if isinstance(shelf, DeadLetters):
-            return shelf.revive(scope, step_ms=step_ms, to=to)
-        return shelf.revive(scope, step_ms=step_ms)
+            return shelf.retry(scope, step_ms=step_ms, to=to)
+        return shelf.retry(scope, step_ms=step_ms)
 
     _apply(kind, _Change(verb, act, kind.default_state, step_ms=step_ms, to=to), chosen, write)
 
@@ -117,7 +117,7 @@ def _apply(kind: Kind, change: _Change, chosen: Chosen, write: Write) -> None:
         raise typer.Exit(1)
 
 
-def _unmatched(shelf: Shelf, selection: Selection, matched: int) -> tuple[int, list[str]]:
+def _unmatched(shelf: AdminStore, selection: Selection, matched: int) -> tuple[int, list[str]]:
     """Of the ids given: how many exist but do not match, and which do not exist."""
     asked = {number_of(id): id for id in selection.ids or ()}
     if matched >= len(asked):
@@ -126,7 +126,7 @@ def _unmatched(shelf: Shelf, selection: Selection, matched: int) -> tuple[int, l
     return len(present) - matched, [id for number, id in asked.items() if number not in present]
 
 
-def _preview(kind: Kind, shelf: Shelf, found: Preview, noun: str) -> Iterator[output.Line]:
+def _preview(kind: Kind, shelf: AdminStore, found: Preview, noun: str) -> Iterator[output.Line]:
     places = [f"{queue} ({count:,})" for queue, count in found.queues.items()]
     where = (
         ", ".join(places[:8]) + ", ..." * (len(places) > 8) if len(places) > 1 else next(iter(found.queues))

@@ -6,14 +6,13 @@ from typing import Annotated
 import typer
 
 from seqctl.app import App
-from seqctl.cli import changing, flags, output, selecting, shelves, views
+from seqctl.cli import changing, flags, output, records, selecting, views
 from seqctl.cli.writes import Write, write_flags
 from seqctl.messages.dead import DeadLetter
 from seqctl.policy import options
 from seqctl.policy.causes import cause_of
 from seqctl.policy.text import headline
-from seqctl.triage.shelf import Shelf
-from seqctl.triage.transfer import shown_error
+from seqctl.records import AdminStore, shown_error
 
 commands = flags.new_app(no_args_is_help=True)
 
@@ -27,7 +26,7 @@ def dead() -> None:
     """
 
 
-def _open() -> tuple[App, Shelf]:
+def _open() -> tuple[App, AdminStore]:
     app = flags.connect(messages=True)
     return app, app.driver.dead
 
@@ -51,7 +50,7 @@ def _table(letters: Iterable[DeadLetter], now: int) -> Iterator[output.Line]:
 KIND = selecting.Kind(
     "dead", "dead letter", "requeued, removed or never existed", selecting.select_flags, _open, _table
 )
-shelves.add_shared_commands(commands, KIND)
+records.add_shared_commands(commands, KIND)
 
 
 @flags.command(commands)
@@ -94,6 +93,6 @@ def requeue(
     Example:
       seqctl dead requeue --error 'HTTP 503' --rate 20/s
     """
-    changing.revive(
+    changing.retry(
         KIND, "requeue", chosen, write, rate, None if to is None else options.check("queue", to, " (--to)")
     )

@@ -12,8 +12,8 @@ import typer
 
 from seqctl.cli import flags, output
 from seqctl.db import dsn, schema
-from seqctl.declared import split_spec
 from seqctl.errors import InvalidInputError, MissingTablesError
+from seqctl.handlers.loading import split_spec
 from seqctl.settings import FILE_NAME, VARIABLES, Settings, load_settings, settings_path
 from seqctl.stores import Stores
 

@@ -8,13 +8,13 @@ from typing import IO, Annotated, Any, TypeVar
 
 import typer
 
+from seqctl.admin import jsonlines
 from seqctl.cli import flags, output
 from seqctl.cli.progress import progress
 from seqctl.errors import InvalidInputError
 from seqctl.policy import payloads
 from seqctl.policy.text import plural
 from seqctl.policy.units import parse_duration
-from seqctl.triage import jsonlines
 
 T = TypeVar("T")
 

@@ -7,19 +7,18 @@ from typing import Annotated
 import typer
 
 from seqctl.app import App
-from seqctl.cli import changing, flags, inputs, output, selecting, shelves, views
+from seqctl.cli import changing, flags, inputs, output, records, selecting, views
 from seqctl.cli.output import BAD, DIM, WARN
 from seqctl.cli.writes import Write, report, write_flags
 from seqctl.errors import InvalidInputError, SeqctlError, suggestion
-from seqctl.jobs import producing
+from seqctl.jobs import enqueue as producing
 from seqctl.jobs.record import STATES, JobRecord, read_history
 from seqctl.monitor import names
 from seqctl.monitor.why import reasons
 from seqctl.policy import options
 from seqctl.policy.causes import cause_of
 from seqctl.policy.text import headline
-from seqctl.triage.shelf import Shelf
-from seqctl.triage.transfer import shown_error
+from seqctl.records import AdminStore, shown_error
 
 commands = flags.new_app(no_args_is_help=True)
 Id = Annotated[str, typer.Argument(metavar="ID")]
@@ -49,7 +48,7 @@ def _select_flags(
     return chosen._replace(selection=replace(chosen.selection, type=type, state=state and state.lower()))
 
 
-def _open() -> tuple[App, Shelf]:
+def _open() -> tuple[App, AdminStore]:
     app = flags.connect()
     return app, app.stores.jobs
 
@@ -112,7 +111,7 @@ def add(
 
     def enqueue(raws: list[bytes]) -> list[str]:
         plan = producing.enqueueing(store.queries, type, raws, producing.order_keys(order_key, raws), given)
-        stored = store.db.follow(plan)
+        stored = store.db.execute(plan)
         if stored[0][1] is None:
             output.hint("A pending or active job has this dedupe key, so nothing was added. This is its id.")
         return [row[0] for row in stored]
@@ -122,7 +121,7 @@ def add(
         output.say((warning, WARN))
 
 
-shelves.add_shared_commands(commands, KIND)
+records.add_shared_commands(commands, KIND)
 
 
 @flags.command(commands)
@@ -204,7 +203,7 @@ def retry(chosen: selecting.Chosen, write: Write, rate: changing.Rate = None) ->
         raise InvalidInputError(
             "Only failed jobs can be retried. For a job that waits, see: seqctl jobs why ID"
         )
-    changing.revive(KIND, "retry", chosen, write, rate)
+    changing.retry(KIND, "retry", chosen, write, rate)
 
 
 @flags.command(commands)

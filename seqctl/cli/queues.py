@@ -8,14 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
+from seqctl.admin import move as bulk
 from seqctl.cli import flags, inputs, output, views
 from seqctl.cli.progress import run_batches
 from seqctl.cli.watch import Watch, watch
 from seqctl.cli.writes import Write, report, write_flags
 from seqctl.db import dsn
 from seqctl.errors import InvalidInputError, NotFoundError
-from seqctl.fleet.registry import Registry
-from seqctl.messages import bulk
 from seqctl.messages.driver import Driver, Stored
 from seqctl.monitor import names
 from seqctl.monitor.overview import Overview, look
@@ -24,6 +23,7 @@ from seqctl.policy import options, payloads
 from seqctl.policy.text import plural, storable
 from seqctl.policy.units import format_age, format_duration
 from seqctl.stores import Stores
+from seqctl.worker.registry import WorkerRegistry
 
 commands = flags.new_app(no_args_is_help=True)
 Queue = Annotated[str, typer.Argument(metavar="Q", callback=lambda name: options.check("queue", name))]
@@ -78,7 +78,7 @@ def workers() -> None:
     Example:
       seqctl queues workers
     """
-    records = Registry(flags.connect().stores.database("Workers' records")).all()
+    records = WorkerRegistry(flags.connect().stores.database("Workers' records")).all()
     if flags.given.json:
         output.show_json_array(worker.as_json() for worker in records)
     elif records:

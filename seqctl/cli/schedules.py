@@ -8,8 +8,8 @@ from seqctl.cli import flags, output, views
 from seqctl.cli.worker import load_app
 from seqctl.cli.writes import report
 from seqctl.errors import SeqctlError
-from seqctl.fleet.schedules import list_schedules
 from seqctl.policy.text import headline
+from seqctl.schedules.source import list_schedules
 
 commands = flags.new_app(no_args_is_help=True)
 

@@ -6,13 +6,13 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from seqctl.admin.selection import Selection
 from seqctl.app import App
 from seqctl.cli import inputs, output
 from seqctl.errors import InvalidInputError, NotFoundError
 from seqctl.monitor import names
-from seqctl.triage.numbers import NumberSet, number_of
-from seqctl.triage.selection import Selection
-from seqctl.triage.shelf import Record, Shelf
+from seqctl.policy.ids import NumberSet, number_of
+from seqctl.records import AdminStore, Record
 
 Once = list[str] | None  # a list, to see a repeat: the parser would keep only the last
 
@@ -63,7 +63,7 @@ class Kind:
     noun: str
     missing: str  # what an unknown id means
     select_flags: Callable[..., Chosen]
-    open: Callable[[], tuple[App, Shelf]]
+    open: Callable[[], tuple[App, AdminStore]]
     table: Callable[[Iterable[Any], int], Iterator[output.Line]]
     default_state: str | None = None
 
@@ -71,7 +71,7 @@ class Kind:
         """Unless ids or a state say otherwise, a command means what has given up."""
         return selection if selection.ids or selection.state else replace(selection, state=self.default_state)
 
-    def records(self, app: App, shelf: Shelf, selection: Selection) -> Iterator[Record]:
+    def records(self, app: App, shelf: AdminStore, selection: Selection) -> Iterator[Record]:
         """Raises at the end if an id was not found, or if nothing matched because a name is misspelt."""
         seen, found = NumberSet(), False
         for record in selection.records(shelf):
@@ -91,7 +91,7 @@ class Kind:
             )
             raise NotFoundError(f"No {self.noun} {shown}: {self.missing}.")
 
-    def one(self, shelf: Shelf, id: str) -> Any:
+    def one(self, shelf: AdminStore, id: str) -> Any:
         record = next(Selection([id]).records(shelf), None)
         self.refuse_missing([] if record else [id])
         return record

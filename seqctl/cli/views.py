@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from seqctl.admin.selection import Group
 from seqctl.cli import output
 from seqctl.cli.output import BAD, DIM, GOOD, WARN, Line, Span
-from seqctl.fleet.registry import WorkerRecord
-from seqctl.fleet.schedules import ScheduleRecord
 from seqctl.monitor.overview import QueueRow
 from seqctl.monitor.trends import Trend
 from seqctl.policy import payloads
 from seqctl.policy.text import headline
 from seqctl.policy.units import format_age, format_time
-from seqctl.triage.selection import Group
+from seqctl.schedules.source import ScheduleRecord
+from seqctl.worker.registry import WorkerRecord
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _NONE = ("-", DIM)

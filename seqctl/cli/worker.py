@@ -10,8 +10,8 @@ import typer
 
 from seqctl.app import App
 from seqctl.cli import flags
-from seqctl.declared import load_attribute
 from seqctl.errors import InvalidInputError, StoreError
+from seqctl.handlers.loading import load_attribute
 from seqctl.monitor import names
 from seqctl.monitor.findings import left_waiting
 from seqctl.policy.units import parse_duration
@@ -84,14 +84,14 @@ def worker(
       seqctl worker --app tasks:app --concurrency 20
       seqctl worker -q thumbnails --exec ./resize.sh
     """
-    from seqctl.worker.assemble import Choices
+    from seqctl.worker.assemble import WorkerOptions
     from seqctl.worker.log import Log
     from seqctl.worker.supervisor import LINE_VARIABLE, Supervisor, report_to_supervisor
 
     as_json = flags.given.json
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     log = Log(sys.stdout if as_json else sys.stderr, as_json=as_json, colour=colour)
-    choices = Choices(
+    choices = WorkerOptions(
         queues=queue or (),
         drain=drain,
         burst=burst,
@@ -139,7 +139,7 @@ def worker(
 
 def _report_leftovers(app: App, worker: "Worker") -> None:
     """A worker that ends by itself must not leave the impression that nothing is waiting."""
-    queues = {queue for pump in worker.pumps for queue in pump.source.slots}
+    queues = {queue for poller in worker.pollers for queue in poller.source.slots}
     with suppress(StoreError):  # the work is done, so this is no reason to fail
         if left := left_waiting(app.stores, queues if worker.log.totals() else None):
             worker.log.note("waiting", f"{left}. For the reason, run: seqctl status", level="warning")
@@ -150,7 +150,7 @@ def _tune_interpreter() -> None:
     gc.freeze()  # what is loaded stays, so full collections need not walk it
     sys.setswitchinterval(
         0.0005
-    )  # a pump needs the GIL several times a round trip, and would wait 5 ms for each
+    )  # a poller needs the GIL several times a round trip, and would wait 5 ms for each
 
 
 def _serve(listen: str, app: App, log: Any, trouble: Any, reports: Any) -> None:

@@ -29,8 +29,8 @@ class Transaction(Protocol):
 class Wakeups(Protocol):
     """Hints that work has arrived. They can be lost, so whoever waits for one also polls."""
 
-    def wait(self, bell: int, timeout_s: float) -> None:
-        """Sleep until a hint comes, the file descriptor `bell` is readable, or the time is up."""
+    def wait(self, wake_fd: int, timeout_s: float) -> None:
+        """Sleep until a hint comes, the file descriptor `wake_fd` is readable, or the time is up."""
 
     def take(self) -> set[str]:
         """The hints since the last call. An empty one says only that something changed."""
@@ -72,7 +72,7 @@ class Database(ABC):
     def rows(self, statement: Statement) -> Rows:
         return self.run(statement)[0]
 
-    def follow(self, plan: Plan[T]) -> T:
+    def execute(self, plan: Plan[T]) -> T:
         try:
             statements = next(plan)
             while True:
@@ -121,7 +121,7 @@ class Database(ABC):
         """An ordinary connection that cannot write, for users' SQL. Parameters are `$1`, or `?` on SQLite."""
 
     @abstractmethod
-    def blame(self, error: Exception) -> StoreError | None:
+    def translate_error(self, error: Exception) -> StoreError | None:
         """Our error for one that such a connection raised, or None if it is not the database's."""
 
     @abstractmethod

@@ -119,7 +119,7 @@ class Pipeline:
         return self._pq.socket
 
     def run(
-        self, statements: list[Bound], patience_s: float, *, begin: bool = True, commit: bool = True
+        self, statements: list[Bound], timeout_s: float, *, begin: bool = True, commit: bool = True
     ) -> list[Rows]:
         before: list[Bound] = []
         explicit = self.pooled or not (begin and commit)  # otherwise the batch is a transaction by itself
@@ -128,16 +128,16 @@ class Pipeline:
         if statements and statements[-1][0].report:
             before.append(_SET_REPORTING)
         after = [_COMMIT] if commit and explicit else []
-        return self._exchange(before + statements + after, patience_s)[len(before) :][: len(statements)]
+        return self._exchange(before + statements + after, timeout_s)[len(before) :][: len(statements)]
 
-    def _exchange(self, statements: Sequence[Bound], patience_s: float) -> list[Rows]:
+    def _exchange(self, statements: Sequence[Bound], timeout_s: float) -> list[Rows]:
         try:
-            wanted = self._send(statements, patience_s)
-            return [rows for rows, keep in zip(self._receive(patience_s), wanted, strict=True) if keep]
+            wanted = self._send(statements, timeout_s)
+            return [rows for rows, keep in zip(self._receive(timeout_s), wanted, strict=True) if keep]
         except psycopg.Error as error:
             raise translate(None, str(error), self._label) from None
 
-    def _send(self, statements: Sequence[Bound], patience_s: float) -> list[bool]:
+    def _send(self, statements: Sequence[Bound], timeout_s: float) -> list[bool]:
         """Returns, for each reply to come, whether it is a statement's own."""
         pq, wanted = self._pq, []
         for query, values in statements:
@@ -155,15 +155,15 @@ class Pipeline:
         while pq.flush():
             either = select.poll()
             either.register(pq.socket, select.POLLIN | select.POLLOUT)
-            self._await(either, patience_s)
+            self._await(either, timeout_s)
         return wanted
 
-    def _receive(self, patience_s: float) -> list[Rows]:
+    def _receive(self, timeout_s: float) -> list[Rows]:
         pq = self._pq
         replies: list[Rows] = []
         while True:
             while pq.is_busy():
-                self._await(self._readable, patience_s)
+                self._await(self._readable, timeout_s)
             if (result := pq.get_result()) is None:
                 if pq.status != psycopg.pq.ConnStatus.OK:
                     raise translate(None, "the connection was closed", self._label)
@@ -184,9 +184,9 @@ class Pipeline:
                 self._transformer.set_pgresult(None, set_loaders=False)
             replies.append(rows)
 
-    def _await(self, events: "select.poll", patience_s: float) -> None:
+    def _await(self, events: "select.poll", timeout_s: float) -> None:
         began = time.monotonic()
-        if not events.poll(patience_s * 1000):
+        if not events.poll(timeout_s * 1000):
             raise translate(None, f"no reply in {time.monotonic() - began:.0f} s", self._label)
         self._pq.consume_input()
 

@@ -13,14 +13,14 @@ import psycopg
 
 from seqctl.db.database import Database, Pool, Transaction, Wakeups
 from seqctl.db.dsn import postgres_label, postgres_params
-from seqctl.db.lending import PostgresPool
+from seqctl.db.handler_pool import PostgresPool
 from seqctl.db.pipeline import Bound, Pipeline, translate
 from seqctl.db.queries import Query, Rows, Statement
 from seqctl.errors import StoreError
 
-_PATIENCE_S = 10
-_REPORT_PATIENCE_S = 120
-_MAX_PATIENCE_S = 600
+_TIMEOUT_S = 10
+_REPORT_TIMEOUT_S = 120
+_MAX_TIMEOUT_S = 600
 _POOLED_POLL_S = 0.05
 
 _instances: "weakref.WeakSet[Postgres]" = weakref.WeakSet()
@@ -38,7 +38,7 @@ class Postgres(Database):
         self._size = connections
         self._listen: Query | None = None
         self._hints: set[str] = set()
-        self._patience: dict[Query, float] = {}
+        self._timeouts: dict[Query, float] = {}
         self._forget_connections()
         _instances.add(self)
 
@@ -67,7 +67,7 @@ class Postgres(Database):
     def _connect(self) -> Pipeline:
         pipeline = Pipeline(self.params, self.label)
         if self._listen and not pipeline.pooled:
-            pipeline.run([(self._listen, [])], _PATIENCE_S)
+            pipeline.run([(self._listen, [])], _TIMEOUT_S)
             pipeline.listening = True
             self._hints.add("")
         return pipeline
@@ -92,14 +92,14 @@ class Postgres(Database):
         ]
         # Silence means a dead connection, unless this query was slow last time too.
         last = bound[-1][0]
-        patience = self._patience.pop(last, 0) or (_REPORT_PATIENCE_S if last.report else _PATIENCE_S)
+        timeout = self._timeouts.pop(last, 0) or (_REPORT_TIMEOUT_S if last.report else _TIMEOUT_S)
         began = time.monotonic()
         try:
-            results = iter(pipeline.run(bound, patience, begin=begin, commit=commit))
+            results = iter(pipeline.run(bound, timeout, begin=begin, commit=commit))
             return [next(results) if query.sql else [] for query, _ in statements]
         finally:
-            if (allowance := 4 * (time.monotonic() - began)) > _PATIENCE_S and not last.report:
-                self._patience[last] = min(allowance, _MAX_PATIENCE_S)
+            if (allowance := 4 * (time.monotonic() - began)) > _TIMEOUT_S and not last.report:
+                self._timeouts[last] = min(allowance, _MAX_TIMEOUT_S)
 
     def _run(self, statements: Sequence[Statement]) -> list[Rows]:
         if not statements:
@@ -141,7 +141,7 @@ class Postgres(Database):
             conn.execute("set local statement_timeout = '2min'")
             yield conn
 
-    def blame(self, error: Exception) -> StoreError | None:
+    def translate_error(self, error: Exception) -> StoreError | None:
         if not isinstance(error, psycopg.Error):
             return None
         state = error.sqlstate or ("22" if isinstance(error, psycopg.DataError) else None)
@@ -158,9 +158,9 @@ class Postgres(Database):
         self.close()
         return self
 
-    def wait(self, bell: int, timeout_s: float) -> None:
+    def wait(self, wake_fd: int, timeout_s: float) -> None:
         events = select.poll()
-        events.register(bell, select.POLLIN)
+        events.register(wake_fd, select.POLLIN)
         if self._idle and self._idle[0].listening:
             self._hints |= self._idle[0].notifications()
             events.register(self._idle[0].fileno(), select.POLLIN)

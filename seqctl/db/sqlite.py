@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 from uuid import uuid4
 
 from seqctl.db.database import Database, Pool, Transaction, Wakeups
-from seqctl.db.lending import SqlitePool
+from seqctl.db.handler_pool import SqlitePool
 from seqctl.db.queries import Rows, Statement
 from seqctl.errors import ConflictError, MissingTablesError, RejectedValueError, StoreError, UnreachableError
 from seqctl.policy.text import printable
@@ -53,7 +53,9 @@ class Sqlite(Database):
                 self.path.touch(0o600)
         except OSError as error:
             raise UnreachableError(f"Cannot create {self.label}: {error.strerror}.") from None
-        self._patiently(lambda connection: connection.execute("pragma journal_mode = wal").fetchall())
+        self._retry_while_locked(
+            lambda connection: connection.execute("pragma journal_mode = wal").fetchall()
+        )
 
     def connect(self, timeout_s: float | None = None) -> sqlite3.Connection:
         """A new connection that starts no transaction by itself."""
@@ -69,7 +71,7 @@ class Sqlite(Database):
             connection.execute(f"pragma busy_timeout = {timeout_s * 1000:.0f}")
         return connection
 
-    def _patiently(self, step: Callable[..., T], *arguments: Any) -> T:
+    def _retry_while_locked(self, step: Callable[..., T], *arguments: Any) -> T:
         """Run a step on our connection, again and again while the file is locked.
 
         SQLite's own waiting backs off to 100 ms, and so never gets in between a busy writer's transactions.
@@ -117,8 +119,8 @@ class Sqlite(Database):
     def _run(self, statements: Sequence[Statement]) -> list[Rows]:
         writes = any(query.writes and query.sql for query, _ in statements)
         if writes:
-            return self._patiently(self._write, statements)
-        return self._patiently(
+            return self._retry_while_locked(self._write, statements)
+        return self._retry_while_locked(
             self._report if statements and statements[-1][0].report else self._execute, statements
         )
 
@@ -144,7 +146,7 @@ class Sqlite(Database):
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         with self._lock:
-            connection, began = self._patiently(lambda connection: (connection, _begin(connection)))
+            connection, began = self._retry_while_locked(lambda connection: (connection, _begin(connection)))
 
             def run(*statements: Statement, commit: bool = False) -> list[Rows]:
                 results = self._execute(connection, statements)
@@ -168,7 +170,7 @@ class Sqlite(Database):
             connection.execute("pragma query_only = on")
             yield connection
 
-    def blame(self, error: Exception) -> StoreError | None:
+    def translate_error(self, error: Exception) -> StoreError | None:
         return self.translate(error) if isinstance(error, sqlite3.Error) else None
 
     def separate(self, connections: int = 1) -> Self:
@@ -183,7 +185,7 @@ class Sqlite(Database):
 
     def _look(self) -> bool:
         try:
-            version = self._patiently(
+            version = self._retry_while_locked(
                 lambda connection: connection.execute("pragma data_version").fetchone()[0]
             )
         except StoreError:
@@ -192,9 +194,9 @@ class Sqlite(Database):
         self._seen_version = version
         return self._changed
 
-    def wait(self, bell: int, timeout_s: float) -> None:
+    def wait(self, wake_fd: int, timeout_s: float) -> None:
         events = select.poll()
-        events.register(bell, select.POLLIN)
+        events.register(wake_fd, select.POLLIN)
         until = time.monotonic() + timeout_s
         while (now := time.monotonic()) < until:
             step_s = min(max(0.001, (now - self._wrote_at) / 50), 0.04)  # look less often as it stays quiet

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from seqctl.db.database import to_json
 from seqctl.db.queries import Rows, Statement
-from seqctl.jobs.job import Job
-from seqctl.jobs.lines import Line
+from seqctl.job import Job
+from seqctl.jobs.partitions import Line
 from seqctl.jobs.store import JobStore, limits_of
 from seqctl.policy import rate
 

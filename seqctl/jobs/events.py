@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from seqctl.errors import InvalidInputError, suggestion
-from seqctl.jobs.job import Job
+from seqctl.job import Job
 from seqctl.jobs.record import JobRecord
 from seqctl.policy import payloads
 from seqctl.policy.outcomes import describe

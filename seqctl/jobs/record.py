@@ -6,8 +6,7 @@ from seqctl.db.database import to_json
 from seqctl.policy import payloads
 from seqctl.policy.outcomes import Outcome
 from seqctl.policy.units import format_time
-from seqctl.triage.shelf import Record
-from seqctl.triage.transfer import shown_error
+from seqctl.records import Record, shown_error
 
 STATES = ("pending", "active", "detached", "failed")
 MAX_HISTORY = 10  # the first failure, and the latest nine

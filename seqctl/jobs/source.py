@@ -6,11 +6,11 @@ from typing import cast
 
 from seqctl.db.queries import Rows, Statement
 from seqctl.errors import NonRetryableError, StoreError
+from seqctl.job import Job
 from seqctl.jobs.claims import Claim, Claims, in_order
-from seqctl.jobs.job import Job
-from seqctl.jobs.outlook import Outlook
+from seqctl.jobs.maintenance import Maintenance
+from seqctl.jobs.planner import Planner
 from seqctl.jobs.store import SUSPECT_FROM, JobStore, TypeLimits, keys_of
-from seqctl.jobs.upkeep import Upkeep
 from seqctl.work import Exchange, Handler, Work
 
 
@@ -24,7 +24,7 @@ class JobSource:
         slots: Mapping[str, int],
         worker: str,
         is_online: Callable[[], bool],
-        upkeep: Callable[[JobStore], Upkeep],
+        upkeep: Callable[[JobStore], Maintenance],
         recheck: Callable[[], None] | None = None,
     ) -> None:
         self.label = shared.db.label
@@ -40,7 +40,7 @@ class JobSource:
         self._upkeep = upkeep(self._store)
         self._by_type = {handler.name: handler for handler in handlers}
         self._queue_of = {handler.name: handler.queue for handler in handlers}
-        self._outlook = Outlook(self._store, self._queue_of)
+        self._outlook = Planner(self._store, self._queue_of)
         self._declared = False
         self._may_put_off_upkeep = False
 
@@ -167,8 +167,8 @@ class JobSource:
         kept = self._shared.renew(cast(Sequence[Job], held), self._lease_ms)
         return [work for work in held if work.id not in kept]
 
-    def wait(self, bell: int, timeout_s: float) -> None:
-        self._wakeups.wait(bell, timeout_s)
+    def wait(self, wake_fd: int, timeout_s: float) -> None:
+        self._wakeups.wait(wake_fd, timeout_s)
 
     def refresh(self) -> None:
         self._outlook.forget()

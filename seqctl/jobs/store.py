@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, cast
 from seqctl.db.database import Database
 from seqctl.db.queries import Rows, Statement
 from seqctl.errors import LockedError
+from seqctl.job import Job
 from seqctl.jobs.events import Events, job_of
-from seqctl.jobs.job import Job
 from seqctl.jobs.record import JobRecord, extend_history
 from seqctl.policy import payloads
 from seqctl.policy.backoff import Backoff

@@ -10,8 +10,7 @@ from typing import Any
 from seqctl.errors import InvalidInputError
 from seqctl.policy import options, payloads
 from seqctl.policy.units import format_time
-from seqctl.triage.shelf import Record, Scope
-from seqctl.triage.transfer import common_fields, count_field, shown_error
+from seqctl.records import Record, Scope, common_fields, count_field, shown_error
 
 
 class DeadLetter(Record):
@@ -35,11 +34,11 @@ class DeadLetter(Record):
 
 
 class DeadLetters(ABC):
-    """A `Shelf`. A requeued dead letter takes a new id, so no late answer about the old one can touch it."""
+    """A `AdminStore`. A requeued dead letter takes a new id, so no late answer about the old one can touch it."""
 
     before_requeue: Callable[["DeadLetters", Scope], None] | None = None
 
-    def revive(self, scope: Scope, *, step_ms: float = 0, to: str | None = None) -> Iterator[int]:
+    def retry(self, scope: Scope, *, step_ms: float = 0, to: str | None = None) -> Iterator[int]:
         if to is not None:
             options.check("queue", to)
         if self.before_requeue:

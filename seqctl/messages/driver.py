@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Self
 from seqctl.db.database import Wakeups
 from seqctl.db.pauses import Pause
 from seqctl.errors import InvalidInputError
+from seqctl.message import Message
 from seqctl.messages.dead import DeadLetters
-from seqctl.messages.message import Message
 from seqctl.policy import options, payloads
 from seqctl.policy.text import storable
 
@@ -128,14 +128,18 @@ class Driver(ABC):
 
     def release_many(self, ids: Iterable[str], delay_ms: float = 0) -> int:
         release = Release(ANY_TOKEN, _micros("delay_ms", delay_ms))
-        return len(self.exchange(Changes(release=dict.fromkeys(self.spell(_ids(ids)), release)), [])[0])
+        return len(
+            self.exchange(Changes(release=dict.fromkeys(self.normalize_ids(_ids(ids)), release)), [])[0]
+        )
 
     def delete_many(self, ids: Iterable[str]) -> int:
-        return self.discard(self.spell(_ids(ids)))
+        return self.discard(self.normalize_ids(_ids(ids)))
 
     def archive_many(self, ids: Iterable[str], reason: str) -> int:
         change = (ANY_TOKEN, storable(str(reason)))
-        return len(self.exchange(Changes(archive=dict.fromkeys(self.spell(_ids(ids)), change)), [])[0])
+        return len(
+            self.exchange(Changes(archive=dict.fromkeys(self.normalize_ids(_ids(ids)), change)), [])[0]
+        )
 
     def stats(self) -> list[QueueStats]:
         """The queues that hold messages, by name."""
@@ -170,7 +174,7 @@ class Driver(ABC):
         """The store's time, and the earliest visible-at time of each queue that is not empty or paused."""
 
     @abstractmethod
-    def spell(self, ids: Iterable[str]) -> list[str]:
+    def normalize_ids(self, ids: Iterable[str]) -> list[str]:
         """Ids as this backend writes them, without those that cannot be its own."""
 
     @abstractmethod

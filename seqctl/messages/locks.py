@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seqctl.db.database import BusyError, Database
-from seqctl.triage.numbers import digest
+from seqctl.policy.ids import digest
 
 
 class RowLocks:
@@ -21,7 +21,7 @@ class RowLocks:
         self._file = db.path and Path(f"{db.path.resolve()}-rows")
 
     @contextmanager
-    def lend(self, row: str) -> Iterator[Any]:
+    def transaction(self, row: str) -> Iterator[Any]:
         """Commits when the block ends, and rolls back when it raises. The row is held until then."""
         stand_in = _bytes.hold(self._file, digest(row) >> 2) if self.db.dialect == "sqlite" else nullcontext()
         with stand_in, self._pool.transaction() as conn:

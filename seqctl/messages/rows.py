@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from seqctl.db import callers, schema
+from seqctl.db import adapters, schema
 from seqctl.db.batches import by_weight
 from seqctl.db.database import BusyError, Database, Plan
 from seqctl.db.queries import Rows, Statement
 from seqctl.errors import InvalidInputError, NonRetryableError, RejectedValueError, UnreachableError
+from seqctl.message import Message
 from seqctl.messages.dead import DeadLetters
 from seqctl.messages.locks import RowLocks
-from seqctl.messages.message import Message
 from seqctl.policy import payloads
+from seqctl.policy.ids import row_id
 from seqctl.policy.outcomes import STALE, Outcome
-from seqctl.triage.numbers import row_id
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 
 BUSY = Outcome("busy", 1000)
 
@@ -96,7 +96,7 @@ class RowCheck:
             raise NonRetryableError(f"unknown payload: it has no {self._row.key}")
         began = False
         try:
-            with self._locks.lend(f"{self._row.table} {key}") as conn:
+            with self._locks.transaction(f"{self._row.table} {key}") as conn:
                 found = self._load(conn, key)
                 if found is None:
                     return BUSY if conn.execute(self._exists, self._spellings(key)).fetchall() else STALE
@@ -111,7 +111,7 @@ class RowCheck:
         except Exception as error:
             if began:
                 raise
-            cause = self._locks.db.blame(error) or error
+            cause = self._locks.db.translate_error(error) or error
             if isinstance(
                 cause, BusyError | UnreachableError
             ):  # not the message's fault, so no retry is used
@@ -148,7 +148,7 @@ class RowCheck:
 
     def _run(self, conn: Any, name: str, key: str, **params: Any) -> Rows:
         statement = self._queries(name, relation=self._row.table, row_key=key, **params)
-        return callers.follow(self._locks.db, _just(statement), conn)
+        return adapters.execute(self._locks.db, _just(statement), conn)
 
 
 def _just(statement: Statement) -> Plan[Rows]:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+from seqctl.message import Message
 from seqctl.messages.driver import Changes, Driver, Read, Release
-from seqctl.messages.message import Message
 from seqctl.policy.outcomes import COMPLETED, Outcome, PlainError
 from seqctl.policy.pacing import Pacer
 from seqctl.work import POLL_S, Exchange, Handler, Work
@@ -120,8 +120,8 @@ class MessageSource:
             kept |= self._shared.renew(tokens, int(lease_ms * 1000))
         return _without(held, kept)
 
-    def wait(self, bell: int, timeout_s: float) -> None:
-        self._wakeups.wait(bell, timeout_s)
+    def wait(self, wake_fd: int, timeout_s: float) -> None:
+        self._wakeups.wait(wake_fd, timeout_s)
 
     def refresh(self) -> None:
         self._unsure, self._surveyed_at = True, 0.0

@@ -13,7 +13,7 @@ from seqctl.messages.rows import row_key
 from seqctl.policy import options, payloads
 from seqctl.policy.outcomes import PlainError
 from seqctl.policy.text import plural
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 
 ROWS_PER_PASS = 50_000
 
@@ -79,7 +79,7 @@ def _next_rows(sweep: Sweep, db: Database, after: Any) -> tuple[str, list[dict[s
             if (found := _candidates(sweep, db, after))[1]:
                 return found
         except Exception as error:  # the query may have changed, so that its key no longer fits `after`
-            if db.blame(error) is None:
+            if db.translate_error(error) is None:
                 raise
     return _candidates(sweep, db, None)
 

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from shlex import quote
 from typing import NamedTuple
 
+from seqctl.admin.selection import Group, Selection, group_by_cause
 from seqctl.monitor.overview import Overview, QueueRow, look
 from seqctl.monitor.trends import Trends
 from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_age
+from seqctl.records import AdminStore
 from seqctl.stores import Stores
-from seqctl.triage.selection import Group, Selection, group_by_cause
-from seqctl.triage.shelf import Shelf
 
 BEHIND_AFTER_MS = 60_000
 DETACHED_AFTER_MS = 3_600_000
@@ -55,7 +55,7 @@ class Examiner:
 
     def _top_causes(self, of: str) -> list[Group]:
         if of not in self._causes or time.monotonic() > self._causes[of][0] + _RESAMPLE_S:
-            shelf: Shelf = self._stores.jobs if of == "jobs" else self._stores.driver.dead
+            shelf: AdminStore = self._stores.jobs if of == "jobs" else self._stores.driver.dead
             records = Selection(state="failed" if of == "jobs" else None, limit=SAMPLE).records(shelf)
             self._causes[of] = time.monotonic(), group_by_cause(records)[:_TOP_CAUSES]
         return self._causes[of][1]

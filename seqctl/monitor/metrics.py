@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from seqctl.fleet.registry import DURATION_BUCKETS_S, Report
 from seqctl.monitor.overview import Overview
+from seqctl.worker.registry import DURATION_BUCKETS_S, Report
 
 _QUEUE_GAUGES = {
     "depth": ("Items that are ready, delayed or active.", lambda row: row.depth),

@@ -1,12 +1,12 @@
 """Telling an empty queue from a misspelt one."""
 
 from seqctl.errors import NotFoundError, suggestion
-from seqctl.fleet.registry import Registry
 from seqctl.monitor.overview import look
 from seqctl.policy.options import BUILT_IN_QUEUES
+from seqctl.records import Scope
 from seqctl.settings import Settings
 from seqctl.stores import Stores
-from seqctl.triage.shelf import Scope
+from seqctl.worker.registry import WorkerRegistry
 
 
 def _known_queues(stores: Stores, settings: Settings) -> set[str]:
@@ -20,7 +20,7 @@ def _known_queues(stores: Stores, settings: Settings) -> set[str]:
     if layout.messages or not stores.messages_in_db:
         known.update(stores.driver.queues())
     if stores.db and layout.version:
-        known.update(Registry(stores.db).queues())
+        known.update(WorkerRegistry(stores.db).queues())
         known.update(limits.queue for limits in stores.job_store().types().values())
     return known
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from seqctl.db.pauses import Pause
-from seqctl.fleet.registry import Registry, WorkerRecord
-from seqctl.fleet.schedules import ScheduleRecord, list_schedules
-from seqctl.jobs.shelf import JobCounts
+from seqctl.jobs.admin_store import JobCounts
 from seqctl.messages.driver import Counts
 from seqctl.policy.options import BUILT_IN_QUEUES
 from seqctl.policy.units import format_time
+from seqctl.schedules.source import ScheduleRecord, list_schedules
 from seqctl.stores import Stores
+from seqctl.worker.registry import WorkerRecord, WorkerRegistry
 
 
 @dataclass
@@ -95,9 +95,9 @@ def look(stores: Stores, only: Collection[str] | None = None, *, in_worker: bool
     )
     if db and layout.version:
         overview.job_counts = stores.jobs.counts()
-        overview.workers, overview.schedules = Registry(db).all(), list_schedules(db)
+        overview.workers, overview.schedules = WorkerRegistry(db).all(), list_schedules(db)
     if db and layout.job_locks:
-        overview.job_locks = dict(db.rows(db.queries("fleet")("job_locks")))
+        overview.job_locks = dict(db.rows(db.queries("schedules")("job_locks")))
     rows = {row.key: row for row in _job_rows(overview.job_counts)}
     kinds: list[Any] = ["jobs"]
     live = [worker for worker in overview.workers or () if not worker.lost]

@@ -13,16 +13,16 @@ from uuid import uuid4
 from aiohttp import web
 
 from seqctl.errors import InvalidInputError, SeqctlError, UnreachableError
-from seqctl.fleet.registry import Report
 from seqctl.monitor import health, metrics
 from seqctl.monitor.overview import look
 from seqctl.settings import Settings
 from seqctl.stores import Stores
+from seqctl.worker.registry import Report
 
 T = TypeVar("T")
 
 FRESH_S = 0.25
-_PATIENCE_S = 3.5
+_TIMEOUT_S = 3.5
 
 
 class _Shared(Generic[T]):
@@ -32,7 +32,7 @@ class _Shared(Generic[T]):
         self._read = read
         self._reading: asyncio.Future[T] | None = None
         self._stale_at = 0.0
-        self._patience_s = _PATIENCE_S
+        self._timeout_s = _TIMEOUT_S
 
     def _timed(self) -> T:
         began = time.monotonic()
@@ -42,7 +42,7 @@ class _Shared(Generic[T]):
             self._stale_at = time.monotonic() + FRESH_S
         took = time.monotonic() - began
         self._stale_at += min(5 * took, 10)
-        self._patience_s = max(_PATIENCE_S, 2 * took)
+        self._timeout_s = max(_TIMEOUT_S, 2 * took)
         return value
 
     async def get(self) -> T:
@@ -50,7 +50,7 @@ class _Shared(Generic[T]):
             self._reading = asyncio.ensure_future(asyncio.to_thread(self._timed))
             self._reading.add_done_callback(lambda reading: reading.exception())
         try:
-            return await asyncio.wait_for(asyncio.shield(self._reading), self._patience_s)
+            return await asyncio.wait_for(asyncio.shield(self._reading), self._timeout_s)
         except TimeoutError:
             raise UnreachableError("The store is not answering.") from None
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from shlex import quote
 
-from seqctl.fleet.registry import Registry, WorkerRecord
 from seqctl.jobs.record import JobRecord
 from seqctl.jobs.store import JobStore, TypeLimits
 from seqctl.monitor.findings import Finding
@@ -11,13 +10,14 @@ from seqctl.policy import rate
 from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_duration, format_time
 from seqctl.stores import Stores
+from seqctl.worker.registry import WorkerRecord, WorkerRegistry
 
 _MOST_AHEAD = 10_000
 
 
 def reasons(stores: Stores, job: JobRecord) -> list[Finding]:
     store = stores.job_store()
-    now, workers = store.db.now(), Registry(store.db).all()
+    now, workers = store.db.now(), WorkerRegistry(store.db).all()
     if job.state != "pending":
         return [_not_pending(job, workers, now)]
     found = list(_timing(job, now))

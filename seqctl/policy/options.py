@@ -62,6 +62,15 @@ def _text(value: Any) -> str:
     return value.strip()
 
 
+def _one_of(*words: str) -> Check:
+    def check(value: Any) -> str:
+        if not isinstance(value, str) or value.lower() not in words:
+            raise ValueError(" or ".join(f'"{word}"' for word in words))
+        return value.lower()
+
+    return check
+
+
 def _delays(value: Any) -> tuple[float, ...]:
     if not isinstance(value, list | tuple) or not value:
         raise ValueError("a list of milliseconds, such as [5000, 60000]")
@@ -80,12 +89,13 @@ CHECKS: dict[str, Check] = {
     **dict.fromkeys(("max_attempts", "max_reads"), _whole(1)),
     **dict.fromkeys(("base_delay_ms", "max_delay_ms", "delay_ms", "spread_ms", "grace_ms"), _duration(0)),
     **dict.fromkeys(("timeout_ms", "visibility_ms", "ttl_ms", "failed_ttl_ms", "every_ms"), _duration(1)),
-    **dict.fromkeys(("jitter", "requires_network", "idempotent", "sequence_sweeps"), _flag),
+    **dict.fromkeys(("jitter", "requires_network", "idempotent", "sequence_sweeps", "notify"), _flag),
     **dict.fromkeys(("order_key", "dedupe_key", "external_id"), _key),
     **dict.fromkeys(("type", "job", "name"), _name(128)),
     **dict.fromkeys(("exec", "http", "token_command", "probe", "cron", "tz", "sql", "key", "call"), _text),
     **dict.fromkeys(("db_dsn", "redis_dsn", "backend", "app"), _text),
     "concurrency": _whole(1, MAX_CONCURRENCY),
+    "conflict": _one_of("done", "retry"),
     "db_pool": _whole(1, 100),
     "delays_ms": _delays,
     "lease_ms": _duration(100),
@@ -99,7 +109,7 @@ CHECKS: dict[str, Check] = {
 
 _DOUBLING = ("base_delay_ms", "max_delay_ms")
 _BACKOFF = (*_DOUBLING, "jitter", "delays_ms", "spread_ms")
-_EXTERNAL = ("exec", "http", "token_command", "idempotent")
+_EXTERNAL = ("exec", "http", "token_command", "idempotent", "conflict")
 OVERRIDES = ("max_attempts", "timeout_ms", *_BACKOFF)  # what one job may set for itself
 PLACEMENT = ("queue", "priority", "delay_ms", "ttl_ms", "order_key", "dedupe_key", "requires_network")
 ENQUEUE = frozenset((*PLACEMENT, *OVERRIDES))

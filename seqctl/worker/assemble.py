@@ -8,25 +8,25 @@ from typing import Any
 from uuid import uuid4
 
 from seqctl.db.database import Database
-from seqctl.declared import Declared, Schedule
 from seqctl.errors import InvalidInputError, suggestion
-from seqctl.fleet import schedules
-from seqctl.fleet.registry import Registry
+from seqctl.handlers.registry import HandlerRegistry, Schedule
+from seqctl.jobs.maintenance import Maintenance
 from seqctl.jobs.network import NetworkMonitor, Probe
 from seqctl.jobs.source import JobSource
 from seqctl.jobs.store import JobStore
-from seqctl.jobs.upkeep import Upkeep
 from seqctl.messages.source import MessageSource
-from seqctl.messages.sql_driver import SqlDriver
+from seqctl.messages.sql.driver import SqlDriver
 from seqctl.messages.sweeps import Sweep
 from seqctl.policy.outcomes import describe
+from seqctl.schedules import source as schedules
 from seqctl.settings import Settings
 from seqctl.stores import Stores
 from seqctl.work import Handler
-from seqctl.worker.choices import Choices as Choices
 from seqctl.worker.handlers import Handlers
 from seqctl.worker.log import Log
+from seqctl.worker.options import WorkerOptions as WorkerOptions
 from seqctl.worker.process import allow_open_files
+from seqctl.worker.registry import WorkerRegistry
 from seqctl.worker.worker import Worker
 
 NO_HANDLER = """This worker has no handler. Give it one:
@@ -36,13 +36,19 @@ NO_HANDLER = """This worker has no handler. Give it one:
 
 
 def assemble(
-    declared: Declared, settings: Settings, stores: Stores, network: NetworkMonitor | None, choices: Choices
+    declared: HandlerRegistry,
+    settings: Settings,
+    stores: Stores,
+    network: NetworkMonitor | None,
+    choices: WorkerOptions,
 ) -> Worker:
     return _Assembly(declared, settings, stores, choices).build(network)
 
 
 class _Assembly:
-    def __init__(self, declared: Declared, settings: Settings, stores: Stores, choices: Choices) -> None:
+    def __init__(
+        self, declared: HandlerRegistry, settings: Settings, stores: Stores, choices: WorkerOptions
+    ) -> None:
         self._handlers = Handlers(declared, settings, stores, choices)
         self._settings = settings
         self._stores = stores
@@ -50,7 +56,7 @@ class _Assembly:
         # Leases and heartbeats get connections that handlers cannot keep busy.
         self._db = stores.db and stores.db.separate(2)
         until: Any = "drain" if choices.drain else "burst" if choices.burst else None
-        registry = Registry(self._db) if self._db and not choices.schedule else None
+        registry = WorkerRegistry(self._db) if self._db and not choices.schedule else None
         self._worker = Worker(
             uuid4().hex[:12], stores.events, registry, choices.log, until=until, grace_ms=choices.grace_ms
         )
@@ -89,13 +95,17 @@ class _Assembly:
             worker.add(schedules.ScheduleSource(self._own_db("Schedules"), handlers, owner, run_now=run_now))
         worker.cleanups += made.cleanups
         worker.async_cleanups += made.async_cleanups
-        allow_open_files(256 + 4 * sum(size for pump in worker.pumps for size in pump.source.slots.values()))
+        allow_open_files(
+            256 + 4 * sum(size for poller in worker.pollers for size in poller.source.slots.values())
+        )
         if self._db:
-            Registry(self._db).forget_lost()
+            WorkerRegistry(self._db).forget_lost()
             if consumers:
-                Registry(self._db).remember_queues(handler.queue for handler in consumers)
+                WorkerRegistry(self._db).remember_queues(handler.queue for handler in consumers)
             if not (choices.external or choices.schedule):
-                schedules.forget_dropped(self._db, owner, list(planned))
+                live = [w for w in WorkerRegistry(self._db).all() if not w.lost]
+                keep = [*planned, *(t.name for w in live for t in w.report.tallies if t.kind == "schedules")]
+                schedules.forget_dropped(self._db, owner, keep)
             worker.cleanups.append(self._db.close)
         return worker
 
@@ -123,14 +133,14 @@ class _Assembly:
         slots = {handler.queue: settings.concurrency_of(handler.queue, 3) for handler in handlers}
         if network:
             worker.is_online = _guarded(network, worker.log)
-            worker.on_start.append(lambda: network.subscribe(lambda *_: worker.wake_pumps()))
+            worker.on_start.append(lambda: network.subscribe(lambda *_: worker.wake_pollers()))
 
-        def upkeep(store: JobStore) -> Upkeep:
+        def upkeep(store: JobStore) -> Maintenance:
             queues, warn = (
                 {q: settings.queues.get(q, {}) for q in slots},
                 partial(worker.log.note, level="warning"),
             )
-            return Upkeep(store, queues, self._choices.lease_ms, warn)
+            return Maintenance(store, queues, self._choices.lease_ms, warn)
 
         shared = JobStore(self._own_db("Jobs"), self._stores.events)
         recheck = network.look_again if isinstance(network, Probe) else None

@@ -5,27 +5,30 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from seqctl.declared import Consumer, Declared, Enqueue, Function, Schedule, make_schedule
 from seqctl.errors import InvalidInputError, suggestion
-from seqctl.fleet.schedules import QUEUE, Tick
-from seqctl.fleet.timing import Timing
-from seqctl.jobs.producing import enqueueing
+from seqctl.handlers.function import Function
+from seqctl.handlers.registry import Consumer, Enqueue, HandlerRegistry, Schedule, make_schedule
+from seqctl.jobs.enqueue import enqueueing
 from seqctl.messages.locks import RowLocks
 from seqctl.messages.rows import RowCheck
 from seqctl.messages.sweeps import SEQUENCE_SWEEPS, BadRowsError, Sweep, run_sweep
 from seqctl.policy import options, payloads
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.options import Options
+from seqctl.schedules.source import QUEUE, Tick
+from seqctl.schedules.timing import Timing
 from seqctl.settings import Settings
 from seqctl.stores import Stores
 from seqctl.work import Handler
-from seqctl.worker.choices import Choices
+from seqctl.worker.options import WorkerOptions
 
 _SHORTEST_LEASE_MS = 100  # renewal moves a message in steps of this length
 
 
 class Handlers:
-    def __init__(self, declared: Declared, settings: Settings, stores: Stores, choices: Choices) -> None:
+    def __init__(
+        self, declared: HandlerRegistry, settings: Settings, stores: Stores, choices: WorkerOptions
+    ) -> None:
         self.cleanups: list[Callable[[], Any]] = []
         self.async_cleanups: list[Callable[[], Awaitable[Any]]] = []
         self.failing_rows: set[str] = set()  # the queues whose on_exhausted may take a row out of "to do"
@@ -40,13 +43,13 @@ class Handlers:
         if "exec" in given and "http" in given:
             raise InvalidInputError(f"{where} has both exec and http. Keep one.")
         if "exec" in given:
-            from seqctl.worker.exec_handler import ExecHandler
+            from seqctl.handlers.exec import ExecHandler
 
             command = ExecHandler(given["exec"], self._choices.exec_stdout)
             self.cleanups.append(command.close)
             return Function(command.handle, {})
         if "http" in given:
-            from seqctl.worker.http_handler import HttpHandler
+            from seqctl.handlers.http import HttpHandler
 
             poster = HttpHandler(given["http"], given.get("token_command"), given.get("idempotent", False))
             self.async_cleanups.append(poster.close)
@@ -179,7 +182,7 @@ def _handler(
 def _enqueue(stores: Stores, action: Enqueue, tick: Tick) -> None:
     store = stores.job_store()
     given = {"queue": action.queue, "dedupe_key": f"{tick.id} {tick.due_at}"}  # a repeated tick adds nothing
-    ((id, _),) = store.db.follow(
+    ((id, _),) = store.db.execute(
         enqueueing(store.queries, action.type, [payloads.encode(action.payload)], None, given)
     )
     tick.detail = f"enqueued job {id}"

@@ -10,28 +10,28 @@ from time import monotonic
 
 from seqctl import __version__
 from seqctl.errors import StoreError
-from seqctl.fleet.registry import HEARTBEAT_S, Registry, Report, Running, Slots
 from seqctl.work import Work
-from seqctl.worker.pump import Crew, Pump
+from seqctl.worker.poller import Crew, Poller
+from seqctl.worker.registry import HEARTBEAT_S, Report, Running, Slots, WorkerRegistry
 
 _SILENT_AFTER_S = 15
 
 
-def trouble_of(pumps: Sequence[Pump]) -> str | None:
-    for pump in pumps:
-        if pump.trouble:
-            return pump.trouble
-        if monotonic() - pump.turned_at > _SILENT_AFTER_S:
-            return f"{pump.source.label}, or an event listener, has not answered for a while."
+def trouble_of(pollers: Sequence[Poller]) -> str | None:
+    for poller in pollers:
+        if poller.trouble:
+            return poller.trouble
+        if monotonic() - poller.turned_at > _SILENT_AFTER_S:
+            return f"{poller.source.label}, or an event listener, has not answered for a while."
     return None
 
 
 def report_of(crew: Crew, running: Collection[Work], online: bool, trouble: str | None) -> Report:
     now = monotonic()
     slots = [
-        Slots(pump.source.handlers[0].kind, name, size, size - pump.free[name])
-        for pump in crew.pumps
-        for name, size in pump.source.slots.items()
+        Slots(poller.source.handlers[0].kind, name, size, size - poller.free[name])
+        for poller in crew.pollers
+        for name, size in poller.source.slots.items()
     ]
     longest = [
         Running(work.handler.kind, work.handler.name, work.id, int((now - (work.started_at or now)) * 1000))
@@ -42,7 +42,9 @@ def report_of(crew: Crew, running: Collection[Work], online: bool, trouble: str 
 
 
 class Heartbeat:
-    def __init__(self, id: str, registry: Registry | None, crew: Crew, report: Callable[[], Report]) -> None:
+    def __init__(
+        self, id: str, registry: WorkerRegistry | None, crew: Crew, report: Callable[[], Report]
+    ) -> None:
         self._id = id
         self._registry = registry
         self._crew = crew
@@ -56,7 +58,7 @@ class Heartbeat:
         while self._registry:
             self._now.clear()
             last = ended.is_set()
-            with suppress(StoreError):  # the pumps report it
+            with suppress(StoreError):  # the pollers report it
                 if last and not self._crew.held:
                     self._registry.leave(self._id)
                 else:

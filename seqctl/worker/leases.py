@@ -7,7 +7,7 @@ from time import monotonic
 
 from seqctl.errors import StoreError
 from seqctl.work import Handler, Work
-from seqctl.worker.pump import Pump
+from seqctl.worker.poller import Poller
 from seqctl.worker.runner import Runner
 
 UNSETTLED_AFTER_S = 60  # a worker that cannot write outcomes for this long lets others have that work
@@ -18,16 +18,16 @@ def _interval_s(handler: Handler) -> float:
     return min(handler.lease_ms / 4000, _JOB_CHECK_S if handler.kind == "jobs" else 30)
 
 
-def keep_leases(pump: Pump, runner: Runner, ended: threading.Event) -> None:
-    intervals = {handler: _interval_s(handler) for handler in pump.source.handlers}
+def keep_leases(poller: Poller, runner: Runner, ended: threading.Event) -> None:
+    intervals = {handler: _interval_s(handler) for handler in poller.source.handlers}
     while not ended.wait(min(intervals.values()) / 2):
         began = monotonic()
-        due = [w for w in pump.held.copy().values() if began - w.renewed_at >= intervals[w.handler]]
-        if began - pump.exchanged_at > UNSETTLED_AFTER_S:
+        due = [w for w in poller.held.copy().values() if began - w.renewed_at >= intervals[w.handler]]
+        if began - poller.exchanged_at > UNSETTLED_AFTER_S:
             due = list(filter(runner.has, due))
         if due:
-            with suppress(StoreError):  # the pump reports it, and `overdue` notices if it lasts
-                lost = set(pump.source.renew(due))
+            with suppress(StoreError):  # the poller reports it, and `overdue` notices if it lasts
+                lost = set(poller.source.renew(due))
                 for work in due:
                     if work not in lost or work.outcome.kind == "detached":  # that one has been answered
                         work.renewed_at = began

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from seqctl.fleet.registry import DURATION_BUCKETS_S, Tally
 from seqctl.policy.text import headline, printable, redact
 from seqctl.policy.units import format_duration, format_time
 from seqctl.work import Handler, Work
+from seqctl.worker.registry import DURATION_BUCKETS_S, Tally
 
 _LINES_A_SECOND = 20
 _PROBLEMS_A_SECOND = 5  # shown even among summaries

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from seqctl.errors import NonRetryableError
+from seqctl.job import Job
 from seqctl.jobs.events import Event, Events
-from seqctl.jobs.job import Job
 from seqctl.policy import payloads
 from seqctl.policy.outcomes import RELEASED, AttemptTimeoutError, Outcome, PlainError, describe
 from seqctl.policy.text import storable

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 
-from seqctl.worker.guardian import Guardian, kill_group
+from seqctl.handlers.guardian import Guardian, kill_group
 from seqctl.worker.log import Log
 from seqctl.worker.worker import Worker
 

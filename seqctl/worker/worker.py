@@ -15,19 +15,19 @@ from time import monotonic
 from typing import Any, Literal
 
 from seqctl.errors import UnreachableError, WorkerStuckError
-from seqctl.fleet.registry import Registry, Report
 from seqctl.jobs.events import Events
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration
 from seqctl.work import POLL_S, Source, Work
 from seqctl.worker import heartbeat, leases, process
 from seqctl.worker.log import Log
-from seqctl.worker.pump import Crew, Pump
+from seqctl.worker.poller import Crew, Poller
+from seqctl.worker.registry import Report, WorkerRegistry
 from seqctl.worker.runner import Runner
 
 STUCK_AFTER_S = 30  # for a handler that goes on after it was told to stop
 _MAX_ABANDONED = 1000
-WEDGED_AFTER_S = 900  # for one turn of a pump; a store's calls all give up sooner
+WEDGED_AFTER_S = 900  # for one turn of a poller; a store's calls all give up sooner
 _CATCH_UP_S = 1  # for renewals, after the whole process stood still
 _WIND_DOWN_S = 1  # after the grace: for handlers to notice their signal
 _HAND_BACK_S = 2  # then for the store to take the work back
@@ -39,7 +39,7 @@ class Worker:
         self,
         id: str,
         events: Events,
-        registry: Registry | None,
+        registry: WorkerRegistry | None,
         log: Log,
         *,
         until: Literal["drain", "burst"] | None,
@@ -58,7 +58,7 @@ class Worker:
         self._grace_s = grace_ms / 1000
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe in a signal handler, unlike Event
         self._crew = Crew(until, log, self._wake)
-        self._pump_of: dict[object, Pump] = {}
+        self._poller_of: dict[object, Poller] = {}
         self._runner: Runner | None = None
         self._next_look = 0.0
         self._ended = threading.Event()
@@ -68,8 +68,8 @@ class Worker:
         self._signals = 0
 
     @property
-    def pumps(self) -> Sequence[Pump]:
-        return self._crew.pumps
+    def pollers(self) -> Sequence[Poller]:
+        return self._crew.pollers
 
     @property
     def left_code_running(self) -> bool:
@@ -80,12 +80,12 @@ class Worker:
         return bool(runner.abandoned or runner.running or (runner.has_aborted and foreign))
 
     def add(self, source: Source) -> None:
-        pump = Pump(source, self._crew)
-        self._crew.pumps.append(pump)
-        self._pump_of |= dict.fromkeys(source.handlers, pump)
+        poller = Poller(source, self._crew)
+        self._crew.pollers.append(poller)
+        self._poller_of |= dict.fromkeys(source.handlers, poller)
         self.log.count(source.handlers)
 
-    def wake_pumps(self) -> None:
+    def wake_pollers(self) -> None:
         self._crew.ring_all()
 
     def stop(self, within_s: float = float("inf")) -> None:
@@ -136,8 +136,8 @@ class Worker:
         self.stop()
 
     def _run_on(self, loop: asyncio.AbstractEventLoop) -> None:
-        pump_of = self._pump_of
-        runner = self._runner = Runner(loop, self._events, lambda work: pump_of[work.handler].finish(work))
+        poller_of = self._poller_of
+        runner = self._runner = Runner(loop, self._events, lambda work: poller_of[work.handler].finish(work))
         self._crew.start, self._crew.abort = partial(self._start, runner), runner.abort
         self._events.loop = loop
         threads = []
@@ -146,9 +146,9 @@ class Worker:
                 self.cleanups += filter(None, [start() for start in self.on_start])
                 self._announce()
                 threads.append(self._thread("heartbeat", partial(self._heartbeat.run, self._ended)))
-                for pump in self.pumps:
-                    threads.append(self._thread("pump", pump.run))
-                    self._thread("leases", partial(leases.keep_leases, pump, runner, self._ended))
+                for poller in self.pollers:
+                    threads.append(self._thread("poller", poller.run))
+                    self._thread("leases", partial(leases.keep_leases, poller, runner, self._ended))
                 crew = self._crew
                 self._watch(runner, lambda: crew.stopping or (bool(crew.until) and crew.idle))
                 self.drained = not crew.stopping
@@ -159,7 +159,7 @@ class Worker:
             raise self._error
 
     def _announce(self) -> None:
-        slots = [f"{name} ({size})" for pump in self.pumps for name, size in pump.source.slots.items()]
+        slots = [f"{name} ({size})" for poller in self.pollers for name, size in poller.source.slots.items()]
         shown = ", ".join(slots[:8]) + (f" and {len(slots) - 8} more" if len(slots) > 8 else "")
         self.log.note("started", f"pid {os.getpid()} works on {shown}", worker=self.id, pid=os.getpid())
 
@@ -193,7 +193,7 @@ class Worker:
                     "Make it heed job.signal, and use --processes to have workers restarted."
                 )
             )
-        turned_at = max(self._awake_since, min(pump.turned_at for pump in self.pumps))
+        turned_at = max(self._awake_since, min(poller.turned_at for poller in self.pollers))
         if now - turned_at > WEDGED_AFTER_S and not self._error:
             self._fail(WorkerStuckError("An event listener has not returned. Keep listeners quick."))
 
@@ -206,26 +206,26 @@ class Worker:
         for work, (since, verdict) in abandoned.items():
             if now - since > STUCK_AFTER_S:
                 counts[place := (work.handler.kind, work.queue)] += 1
-                crowded = counts[place] >= self._pump_of[work.handler].source.slots[work.queue]
+                crowded = counts[place] >= self._poller_of[work.handler].source.slots[work.queue]
                 if crowded or verdict or work.handler.is_async:
                     return work
         return None
 
     def _most_abandoned(self) -> int:
-        return _MAX_ABANDONED + sum(size for pump in self.pumps for size in pump.source.slots.values())
+        return _MAX_ABANDONED + sum(size for poller in self.pollers for size in poller.source.slots.values())
 
     def _shut_down(self, runner: Runner) -> None:
         crew = self._crew
         with crew.starting:
             self.stop()
         self._heartbeat.beat_now()  # says "draining", so that a SIGKILL now is not held against the jobs
-        self.wake_pumps()
+        self.wake_pollers()
 
         def grace_is_over() -> bool:
             return monotonic() >= self._stopped_at + self._grace_s
 
         def all_settled() -> bool:
-            return not (any(pump.claiming for pump in self.pumps) or crew.held or self._events.busy)
+            return not (any(poller.claiming for poller in self.pollers) or crew.held or self._events.busy)
 
         if runner.running:
             waiting = f"waits up to {format_duration(self._grace_s * 1000)} for {plural(len(runner.running), 'item')}"
@@ -254,9 +254,9 @@ class Worker:
     ) -> None:
         self._ended.set()
         self._heartbeat.beat_now()
-        for pump in self.pumps:
-            pump.closed = True
-        self.wake_pumps()
+        for poller in self.pollers:
+            poller.closed = True
+        self.wake_pollers()
         give_up_at = monotonic() + (0.1 if self._signals > 1 else 1)
         for cleanup in self.async_cleanups:
             with suppress(Exception):
@@ -270,7 +270,7 @@ class Worker:
 
     def trouble(self) -> str | None:
         """Why this worker is not doing its work; None when it is."""
-        return heartbeat.trouble_of(self.pumps) or (str(self._error) if self._error else None)
+        return heartbeat.trouble_of(self.pollers) or (str(self._error) if self._error else None)
 
     def unready(self) -> str | None:
         return "It is stopping." if self._crew.stopping else self.trouble()

@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 
 from seqctl import StoreError
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 from tests.chaos import shape
 from tests.chaos.checker import Item
 

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from seqctl import UnreachableError
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 from tests.chaos import ledger
 from tests.chaos.checker import Fault, Violation, check
 from tests.chaos.producers import Producers

@@ -20,7 +20,7 @@ match os.environ.get("SABOTAGE"):
     case "key lock":
         queries.load_queries("jobs", "postgres")._texts["lock_keys"] = "select 1"
 
-postgres._PATIENCE_S = shape.PATIENCE_S
+postgres._TIMEOUT_S = shape.PATIENCE_S
 sqlite3.connect = full_file.connector(Path.cwd())
 book = ledger.Writer()
 asked_at = {}

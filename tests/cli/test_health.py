@@ -9,12 +9,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from seqctl import App
-from seqctl.fleet.registry import Registry, Report, Tally
 from seqctl.monitor import server as server_module
 from seqctl.monitor.health import Thresholds, problems
 from seqctl.monitor.server import Server
 from seqctl.policy.units import format_time
 from seqctl.testing import Harness
+from seqctl.worker.registry import Report, Tally, WorkerRegistry
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 
@@ -110,8 +110,8 @@ def test_work_that_nobody_takes_is_unhealthy(seqctl, lite, held_by_a_lost_worker
         harness.clock.advance(-3_600_000)
         app.enqueue("t")
         if held_by_a_lost_worker:
-            assert app.worker().pumps[0].source.exchange([], {"default": 1}).claimed
-    Registry(lite.stores.db).heartbeat(
+            assert app.worker().pollers[0].source.exchange([], {"default": 1}).claimed
+    WorkerRegistry(lite.stores.db).heartbeat(
         "another", Report(tallies=[Tally("jobs", "x", "other")]), draining=False
     )
     assert "no live worker takes it" in seqctl("health", code=1).out
@@ -124,7 +124,7 @@ def test_a_type_that_nobody_handles_is_unhealthy_although_its_queue_has_a_worker
         harness.clock.advance(-3_600_000)
         harness.app.enqueue("reciept")
     for type, code in ("receipt", 1), ("reciept", 0):
-        Registry(lite.stores.db).heartbeat(
+        WorkerRegistry(lite.stores.db).heartbeat(
             "w", Report(tallies=[Tally("jobs", type, "default")]), draining=False
         )
         seqctl("health", code=code)

@@ -90,7 +90,7 @@ def test_type_and_state_narrow_a_selection(seqctl, lite):
     failed, detached = lite.enqueue("broken"), lite.enqueue("upload")
     lite.run(burst=True)
     active, pending = lite.enqueue_many("broken", range(2))
-    assert lite.worker().pumps[0].source.exchange([], {"default": 1}).claimed
+    assert lite.worker().pollers[0].source.exchange([], {"default": 1}).claimed
     for state, id in {"pending": pending, "detached": detached, "failed": failed}.items():
         assert listed("--state", state) == [id]
     assert listed("--state", "active") == [detached, active]

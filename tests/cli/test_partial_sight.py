@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from seqctl import App
-from seqctl.messages.redis_client import LOOKING_ACL
+from seqctl.messages.redis.client import LOOKING_ACL
 from tests.support.servers import Redis
 
 LOOKING = ("status", "queues stats", "queues peek seq_email", "dead list", "dead causes", "dead export")

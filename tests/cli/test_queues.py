@@ -199,7 +199,7 @@ def test_workers_show_idle_then_busy_then_lost(seqctl, lite, spawn, monkeypatch)
     assert [running["id"] for running in wait_for(lambda: seen("busy"))[0]["running"]] == [id]
     assert seqctl("jobs", "why", id, "--json").json["reasons"][0]["reason"] == "running"
     worker.kill()
-    monkeypatch.setattr("seqctl.fleet.registry.LOST_AFTER_MS", 100)
+    monkeypatch.setattr("seqctl.worker.registry.LOST_AFTER_MS", 100)
     wait_for(lambda: seen("lost"))
     assert "was running t 1" in seqctl("queues", "workers").out
     assert seqctl("jobs", "why", id, "--json").json["reasons"][0]["reason"] == "lost_worker"

@@ -5,11 +5,11 @@ import psycopg
 import pytest
 
 from seqctl import App
-from seqctl.fleet.registry import Registry, Report, Slots, Tally, WorkerRecord
 from seqctl.monitor import findings
 from seqctl.monitor.overview import Overview, QueueRow
 from seqctl.monitor.trends import Trends
 from seqctl.testing import Harness
+from seqctl.worker.registry import Report, Slots, Tally, WorkerRecord, WorkerRegistry
 from tests.support.servers import Redis
 
 
@@ -19,7 +19,7 @@ def found(seqctl, *flags):
 
 def pretend_worker(app, kind, name, queue, busy):
     report = Report("host", 1, slots=[Slots(kind, queue, 8, busy)], tallies=[Tally(kind, name, queue)])
-    Registry(app.stores.db).heartbeat(name, report, draining=False)
+    WorkerRegistry(app.stores.db).heartbeat(name, report, draining=False)
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_waiting_work_is_blamed_on_the_right_thing(seqctl, lite, yesterday):
 
 def test_a_depth_that_grows_while_workers_are_up(lite):
     pretend_worker(lite, "messages", "q", "q", 8)
-    workers, trends = Registry(lite.stores.db).all(), Trends()
+    workers, trends = WorkerRegistry(lite.stores.db).all(), Trends()
     for second in range(6):
         overview = Overview(0, [QueueRow("q", "messages", 10 + second, 10, oldest_ms=5000)], workers=workers)
         trends.add(overview, second)

@@ -6,8 +6,8 @@ import stat
 from pathlib import Path
 
 from seqctl import App
+from seqctl.records import Scope
 from seqctl.testing import Harness
-from seqctl.triage.shelf import Scope
 from tests.cli.conftest import numbers
 
 

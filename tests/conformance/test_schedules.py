@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from seqctl import App
-from seqctl.fleet.registry import Registry
-from seqctl.fleet.schedules import QUEUE, ScheduleSource, list_schedules
-from seqctl.fleet.timing import Timing
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.outcomes import RELEASED
 from seqctl.policy.units import format_time, parse_time
+from seqctl.schedules.source import QUEUE, ScheduleSource, list_schedules
+from seqctl.schedules.timing import Timing
 from seqctl.testing import Harness
 from seqctl.work import Handler
+from seqctl.worker.registry import WorkerRegistry
 
 LEASE_MS = 30_000
 
@@ -161,7 +161,7 @@ def test_a_schedule_that_is_no_longer_declared_is_forgotten(app, harness):
 
 
 def test_the_registry_remembers_each_queue_once(app, harness):
-    registry = Registry(app.stores.db)
+    registry = WorkerRegistry(app.stores.db)
     for names in (["b", "a"], [], ["a", "7"]):
         registry.remember_queues(names)
     assert registry.queues() == ["7", "a", "b"]

@@ -117,7 +117,7 @@ def test_giving_up_and_requeueing(example, sqlite_dsn):
         assert rows(example, sqlite_dsn, email) == [("failed",)]
 
         outside.refused.clear()
-        list(app.driver.dead.revive(scope_of(letters(app.driver, "seq_email"))))
+        list(app.driver.dead.retry(scope_of(letters(app.driver, "seq_email"))))
         harness.drain()
         assert rows(example, sqlite_dsn, email) == [("done",)]
     assert sorted(kind for kind, _ in outside.received.elements()) == ["email", "sms", "webhook"]

@@ -2,9 +2,9 @@
 
 from itertools import chain
 
-from seqctl.fleet.schedules import list_schedules
 from seqctl.policy.payloads import readable
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
+from seqctl.schedules.source import list_schedules
 
 FROZEN_AT = 1_798_761_600_000_000  # the start of 2027
 

@@ -10,8 +10,8 @@ import pytest
 
 from seqctl import App
 from seqctl.db.schema import VERSION
+from seqctl.records import Scope
 from seqctl.testing import Harness
-from seqctl.triage.shelf import Scope
 from tests.formats.contents import FROZEN_AT, contents
 
 
@@ -49,7 +49,7 @@ def test_a_released_store_opens_whole(request, version, name):
             ] == items
 
         assert app.stores.resume("mail")
-        sum(app.driver.dead.revive(Scope([int(letter["id"]) for letter in expected["dead"]])))
+        sum(app.driver.dead.retry(Scope([int(letter["id"]) for letter in expected["dead"]])))
         for job in expected["jobs"]:
             app.fail(job["id"]) if job["external_id"] else app.retry(job["id"])
         harness.drain()

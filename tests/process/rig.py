@@ -13,8 +13,8 @@ import pytest
 import tomli_w
 
 from seqctl import App
-from seqctl.fleet.registry import Registry
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
+from seqctl.worker.registry import WorkerRegistry
 from tests.support.waiting import wait_for
 from tests.support.workers import SEQCTL, WorkerProcess
 
@@ -101,7 +101,7 @@ class Rig:
             wait_for(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED)
 
     def await_draining(self):
-        wait_for(lambda: any(worker.draining for worker in Registry(self.app.stores.db).all()))
+        wait_for(lambda: any(worker.draining for worker in WorkerRegistry(self.app.stores.db).all()))
 
     def command(self, *words):
         flags = ["--backend", "redis", "--redis"] if self.store == "redis" else ["--db"]

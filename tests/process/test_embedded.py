@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from seqctl import App
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 from seqctl.worker.log import Log
 from tests.support.waiting import wait_for
 

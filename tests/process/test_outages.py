@@ -12,7 +12,7 @@ import redis
 
 from seqctl import App, StoreError
 from seqctl.cli.main import run
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 from tests.process.rig import EMBEDDED, every_server, lanes
 from tests.support.servers.base import HOST, reserve_port
 from tests.support.waiting import wait_for
@@ -52,7 +52,7 @@ def test_a_dropped_listener_is_replaced_without_a_busy_loop(rig, proxy):
 @every_server
 def test_connections_that_have_gone_silent_are_replaced(rig, proxy):
     dsn = proxy.route(rig.dsn) + "?socket_timeout=1" * (rig.store == "redis")
-    worker = rig.start(dsn=dsn, patches={"seqctl.db.postgres._PATIENCE_S": 1})
+    worker = rig.start(dsn=dsn, patches={"seqctl.db.postgres._TIMEOUT_S": 1})
     works(rig, "before")
     proxy.half_open()
     works(rig, "after")

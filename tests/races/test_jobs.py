@@ -9,9 +9,9 @@ import pytest
 
 from seqctl import App, NonRetryableError, Rate
 from seqctl.db.postgres import Postgres
-from seqctl.jobs import shelf
+from seqctl.jobs import admin_store as shelf
 from seqctl.jobs.claims import Claim, Claims
-from seqctl.jobs.lines import Line
+from seqctl.jobs.partitions import Line
 from seqctl.testing import Harness
 from tests.conformance.jobs.stepping import LEASE_MS, Stepper, ids, sql
 from tests.support.waiting import wait_for

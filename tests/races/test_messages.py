@@ -53,7 +53,7 @@ def test_simultaneous_requeues_neither_lose_nor_double(app, store):
     bury(app.driver, "q", range(900))
     before = letters(app.driver)
     scope = scope_of(letter for index, letter in enumerate(before) if index % 3)
-    assert sum(separately(store, 3, lambda other: sum(other.driver.dead.revive(scope)))) == 600
+    assert sum(separately(store, 3, lambda other: sum(other.driver.dead.retry(scope)))) == 600
     assert sorted(live_payloads(app.driver, "q") + dead_payloads(app.driver)) == list(range(900))
     assert letters(app.driver) == before[::3]
 

@@ -3,7 +3,7 @@
 from itertools import chain
 
 from seqctl.policy.payloads import readable
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 
 
 def bury(driver, queue, payloads, reason="boom"):

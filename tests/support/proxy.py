@@ -157,8 +157,10 @@ class _Link:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def run(self):
-        pumps = self._send_requests, self._relay_replies
-        threads = [threading.Thread(target=self._until_closed, args=[pump], daemon=True) for pump in pumps]
+        pollers = self._send_requests, self._relay_replies
+        threads = [
+            threading.Thread(target=self._until_closed, args=[poller], daemon=True) for poller in pollers
+        ]
         for thread in threads:
             thread.start()
         with suppress(OSError):
@@ -173,9 +175,9 @@ class _Link:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
 
-    def _until_closed(self, pump):
+    def _until_closed(self, poller):
         with suppress(OSError):
-            pump()
+            poller()
         self.proxy._flowing.wait()
         if self.trap:  # the client gave up before the reply came, which loses it too
             self.trap.sprung.set()

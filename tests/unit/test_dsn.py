@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from seqctl import InvalidInputError
 from seqctl.db.dsn import postgres_params, sqlite_path
-from seqctl.messages.redis_client import RedisClient
+from seqctl.messages.redis.client import RedisClient
 from seqctl.policy import text
 from seqctl.settings import Settings
 from seqctl.stores import Stores, open_database

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqctl import InvalidInputError
+from seqctl.admin.selection import parse_where
 from seqctl.policy import payloads, units
-from seqctl.triage.selection import parse_where
-from seqctl.triage.shelf import Record
+from seqctl.records import Record
 
 PIECES = [
     *"0019.-+/:=[]$ ",

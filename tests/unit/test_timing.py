@@ -1,8 +1,8 @@
 import pytest
 
 from seqctl import InvalidInputError
-from seqctl.fleet.timing import Timing
 from seqctl.policy.units import format_time, parse_time
+from seqctl.schedules.timing import Timing
 
 
 def ticks(cron, tz, start, count):

@@ -1,8 +1,8 @@
 """A worker's dealings with the job store, one step at a time and with no threads."""
 
 from seqctl.db.queries import Query
+from seqctl.jobs.maintenance import Maintenance
 from seqctl.jobs.source import JobSource
-from seqctl.jobs.upkeep import Upkeep
 from seqctl.policy.options import backoff_of
 from seqctl.work import Handler
 
@@ -36,7 +36,7 @@ class Stepper:
             slots,
             name,
             lambda: self.online,
-            lambda store: Upkeep(store, retention, LEASE_MS, lambda *note: self.notes.append(note)),
+            lambda store: Maintenance(store, retention, LEASE_MS, lambda *note: self.notes.append(note)),
         )
 
     def step(self, count, finished=(), queue="default"):

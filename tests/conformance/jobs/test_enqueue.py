@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from seqctl import App, InvalidInputError, Job, NonRetryableError
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 from tests.conformance.jobs.stepping import ids, sql
 
 
@@ -55,7 +55,7 @@ def test_a_retry_runs_beside_a_newer_job_that_has_its_dedupe_key(app, worker):
     for _ in range(3):
         failed.append(app.enqueue("t", dedupe_key="d"))
         w.fail(*w.claim(), NonRetryableError())
-    assert sum(app.stores.jobs.revive(Scope([int(id) for id in failed[:2]]))) == 2
+    assert sum(app.stores.jobs.retry(Scope([int(id) for id in failed[:2]]))) == 2
     assert app.enqueue("t", dedupe_key="d") == failed[0]
     assert app.retry(failed[2])
     assert app.enqueue("t", dedupe_key="d") == failed[0]

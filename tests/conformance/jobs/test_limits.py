@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from seqctl import App, NonRetryableError, Rate
-from seqctl.worker import pump
+from seqctl.worker import poller
 from tests.conformance.jobs.stepping import LEASE_MS, ids
 from tests.support.waiting import wait_for
 
@@ -70,7 +70,7 @@ def test_two_a_second_starts_two_two_and_one(app, harness):
 @pytest.mark.parametrize("dsn", ["postgres"], indirect=True)
 def test_a_timer_wakes_a_job_that_the_rate_held_back(app, dsn, monkeypatch):
     """On SQLite any write wakes a worker, its own heartbeat too, which would hide a missing timer."""
-    monkeypatch.setattr(pump, "POLL_S", 600)
+    monkeypatch.setattr(poller, "POLL_S", 600)
     app.configure(db_dsn=dsn)
     ran = []
     app.job("t", rate=Rate(1, 100))(ran.append)

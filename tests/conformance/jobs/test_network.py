@@ -11,7 +11,7 @@ from seqctl import App, InvalidInputError, NonRetryableError, RetryAfterError
 from seqctl.jobs import network
 from seqctl.jobs.network import Probe
 from seqctl.testing import Harness
-from seqctl.worker import pump
+from seqctl.worker import poller
 from tests.support.waiting import wait_for
 
 
@@ -103,7 +103,7 @@ def test_failing_a_detached_job_offline_uses_no_attempt(app, harness, switch, wo
 
 
 def test_reconnecting_wakes_the_queue_without_a_poll(app, harness, switch, monkeypatch):
-    monkeypatch.setattr(pump, "POLL_S", 600)
+    monkeypatch.setattr(poller, "POLL_S", 600)
     ran = []
     app.job("t")(lambda job: ran.append(job.payload))
     switch.online = False

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from seqctl import NonRetryableError
-from seqctl.jobs.outlook import INBOX_SIZE
+from seqctl.jobs.planner import INBOX_SIZE
 from tests.conformance.jobs.stepping import ids
 from tests.support.waiting import wait_for
 
@@ -46,9 +46,9 @@ def test_an_urgent_job_that_arrives_mid_drain_goes_next(app, worker, order_key):
     w.source._outlook._pacer.ran(0, 0)
     w.source._outlook._pacer.ran(1e12, 1e12)  # the next regular survey is far away
     urgent = app.enqueue("t", priority=1, order_key=order_key)
-    bell, rope = os.pipe()
-    w.source.wait(bell, 30)
-    os.close(bell), os.close(rope)
+    wake_fd, rope = os.pipe()
+    w.source.wait(wake_fd, 30)
+    os.close(wake_fd), os.close(rope)
     assert ids(w.step(1, running).claimed) == [urgent]
 
 

@@ -10,9 +10,9 @@ from seqctl.db.postgres import Postgres
 from seqctl.db.queries import Query
 from seqctl.db.sqlite import Sqlite
 from seqctl.jobs.claims import Claim, Claims
-from seqctl.jobs.lines import Line
+from seqctl.jobs.partitions import Line
+from seqctl.records import Scope
 from seqctl.testing import Harness
-from seqctl.triage.shelf import Scope
 from tests.conformance.jobs.stepping import LEASE_MS, Stepper, sql
 
 BACKLOG = 8000  # of each kind
@@ -118,7 +118,7 @@ def do_everything(app, clock, w):
     for state in ("failed", "detached", None):
         store.db.rows(shelf._scoped("page", Scope(state=state), after=0, limit=1))
     store.db.rows(shelf._scoped("page", Scope(state="failed"), after=int(keyed[0]) - 1, limit=1))
-    assert sum(shelf.revive(Scope([int(job.id) for job in jobs[-2:]]))) == 2
+    assert sum(shelf.retry(Scope([int(job.id) for job in jobs[-2:]]))) == 2
     clock.advance(LEASE_MS)
     jobs = w.claim()
     assert len(jobs) == 7

@@ -3,8 +3,8 @@
 import pytest
 
 from seqctl import NonRetryableError
-from seqctl.fleet.registry import Registry, Report
 from seqctl.jobs.store import GUILTY_AT
+from seqctl.worker.registry import Report, WorkerRegistry
 from tests.conformance.jobs.stepping import LEASE_MS, ids, sql
 
 
@@ -76,7 +76,7 @@ def test_a_job_that_keeps_killing_its_worker_fails_and_its_neighbour_keeps_its_a
 
 
 def test_losses_during_a_shutdown_count_for_nothing(app, harness, worker):
-    Registry(app.stores.db).heartbeat("leaving", Report(), draining=True)
+    WorkerRegistry(app.stores.db).heartbeat("leaving", Report(), draining=True)
     app.enqueue("t")
     w = worker("t", name="leaving")
     for _ in range(GUILTY_AT + 1):

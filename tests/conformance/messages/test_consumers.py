@@ -128,7 +128,7 @@ def test_a_message_that_was_lost_on_every_read_dies_without_running(app, setting
         harness.run()
         assert (ran, exhausted) == ([], ["poison"])
         assert harness.dead_letters()[0]["reason"].startswith("worker lost: read 2 times")
-        list(app.driver.dead.revive(scope_of(letters(app.driver))))
+        list(app.driver.dead.retry(scope_of(letters(app.driver))))
         harness.run()
         assert [message.read_count for message in ran] == [1]
 

@@ -5,18 +5,18 @@ import itertools
 import pytest
 
 from seqctl import InvalidInputError, UnreachableError
+from seqctl.admin import move as bulk
 from seqctl.db.queries import Query
-from seqctl.messages import bulk
 from seqctl.policy.backoff import MAX_DELAY_MS
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 from tests.support.letters import bury, dead_payloads, letters, live_payloads, scope_of
 
 
 def test_requeue_takes_a_new_id_and_leaves_the_rest_in_order(driver):
     bury(driver, "q", range(10))
     chosen = letters(driver)[1::3]
-    assert sum(driver.dead.revive(scope_of(chosen))) == 3
-    assert sum(driver.dead.revive(scope_of(chosen))) == 0
+    assert sum(driver.dead.retry(scope_of(chosen))) == 3
+    assert sum(driver.dead.retry(scope_of(chosen))) == 0
     assert dead_payloads(driver) == [0, 2, 3, 5, 6, 8, 9]
     back = driver.read("q", count=10)
     assert [(m.payload, m.read_count) for m in back] == [(1, 1), (4, 1), (7, 1)]
@@ -25,14 +25,14 @@ def test_requeue_takes_a_new_id_and_leaves_the_rest_in_order(driver):
 
 def test_a_rate_spreads_requeued_messages_across_batches(driver):
     bury(driver, "q", range(200))
-    assert sum(driver.dead.revive(scope_of(letters(driver)), step_ms=50, to="slow")) == 200
+    assert sum(driver.dead.retry(scope_of(letters(driver)), step_ms=50, to="slow")) == 200
     assert [m.due_in_us for m in driver.peek("slow", 500)] == [n * 50_000 for n in range(200)]
     assert list(driver.counts()) == ["slow"]
 
 
 def test_no_rate_delays_a_message_past_ten_years(driver):
     bury(driver, "q", range(3))
-    list(driver.dead.revive(scope_of(letters(driver)), step_ms=MAX_DELAY_MS))
+    list(driver.dead.retry(scope_of(letters(driver)), step_ms=MAX_DELAY_MS))
     assert [m.due_in_us // 1000 for m in driver.peek("q", 5)] == [0, MAX_DELAY_MS, MAX_DELAY_MS]
 
 
@@ -41,9 +41,9 @@ def test_writes_keep_to_their_scope(driver):
     bury(driver, "b", [3, 4])
     everything = scope_of(letters(driver))
     with pytest.raises(InvalidInputError, match="32 characters"):
-        driver.dead.revive(everything, to="q" * 33)
-    assert sum(driver.dead.remove(Scope())) == sum(driver.dead.revive(Scope())) == 0
-    assert sum(driver.dead.revive(everything._replace(queue="c"))) == 0
+        driver.dead.retry(everything, to="q" * 33)
+    assert sum(driver.dead.remove(Scope())) == sum(driver.dead.retry(Scope())) == 0
+    assert sum(driver.dead.retry(everything._replace(queue="c"))) == 0
     assert sum(driver.dead.remove(everything._replace(queue="a"))) == 2
     assert (dead_payloads(driver), driver.stats()) == ([3, 4], [])
 
@@ -51,12 +51,12 @@ def test_writes_keep_to_their_scope(driver):
 def test_an_interrupted_requeue_has_each_message_in_one_place(driver):
     bury(driver, "q", range(300))
     before = letters(driver)
-    steps = driver.dead.revive(scope_of(before[::2]))
+    steps = driver.dead.retry(scope_of(before[::2]))
     done = next(steps)
     assert 0 < done < 150
     assert sorted(dead_payloads(driver) + live_payloads(driver, "q")) == list(range(300))
     steps.close()
-    assert sum(driver.dead.revive(scope_of(before[::2]))) == 150 - done
+    assert sum(driver.dead.retry(scope_of(before[::2]))) == 150 - done
     assert letters(driver) == before[1::2]
 
 
@@ -64,7 +64,7 @@ def test_a_stalled_redis_editor_hides_nothing_and_blocks_nobody_for_long(open_dr
     driver = open_driver("redis")
     bury(driver, "q", range(300))
     before = letters(driver)
-    stalled = driver.dead.revive(scope_of(before[::2]))
+    stalled = driver.dead.retry(scope_of(before[::2]))
     done = next(stalled)
     assert driver.counts()["q"].dead == len(letters(driver)) == 300 - done
     clock.advance(5000)

@@ -8,8 +8,8 @@ import psycopg
 import pytest
 
 from seqctl import StoreError
+from seqctl.admin import move as bulk
 from seqctl.errors import MissingTablesError
-from seqctl.messages import bulk
 from seqctl.messages.driver import Changes
 from seqctl.settings import Settings
 from seqctl.stores import Stores
@@ -208,7 +208,7 @@ def test_foreign_dead_entries_are_listed_requeued_and_left_alone(redis, open_dri
     assert dead_payloads(driver) == [{"f": 1.0}, "terse", "not json", 8]
     assert found[0].as_json()["created_at"] == "2024-02-29T10:00:00.123Z"
     assert found[2].error.startswith("corrupt")
-    assert sum(driver.dead.revive(scope_of(found[:2]))) == 2
+    assert sum(driver.dead.retry(scope_of(found[:2]))) == 2
     assert [m.raw for m in driver.peek("q", 5)] == [b'{"f": 1.0}', b'"terse"']
     assert redis.lrange("oseq:dead:q", 0, -1) == entries[2:]
 

@@ -71,7 +71,7 @@ def work(app):
 @contextmanager
 def holding(app, id):
     """As a consumer in another worker would."""
-    with closing(RowLocks(app.stores.db, 1)) as locks, locks.lend(f"runs {id}") as conn:
+    with closing(RowLocks(app.stores.db, 1)) as locks, locks.transaction(f"runs {id}") as conn:
         if app.stores.db.dialect == "postgres":
             conn.execute("select from runs where id = %s for update", [id])
         yield
@@ -148,7 +148,7 @@ def test_others_can_write_while_a_handler_runs(app, sql):
 @sqlite_only
 def test_a_row_stays_held_against_other_processes_until_its_holder_lets_go(app, sql):
     code = "import seqctl.messages.locks as m, seqctl.stores as s, sys\n"
-    code += "with m.RowLocks(s.open_database(sys.argv[1]), 1).lend('runs r1'): pass"
+    code += "with m.RowLocks(s.open_database(sys.argv[1]), 1).transaction('runs r1'): pass"
 
     def try_elsewhere():
         return subprocess.run([sys.executable, "-c", code, app.settings.db_dsn], capture_output=True)
@@ -249,7 +249,7 @@ def test_a_requeue_runs_a_failed_row_again_and_a_duplicate_does_not(app, sql, se
         app.send("q", {"run_id": "r1"})
 
     def requeue():
-        list(app.driver.dead.revive(scope_of(letters(app.driver))))
+        list(app.driver.dead.retry(scope_of(letters(app.driver))))
 
     store = {"db_dsn": app.settings.db_dsn} | (settings_for("redis") if backend == "redis" else {})
     with Harness(app, **store) as harness:
@@ -268,9 +268,9 @@ def test_a_requeue_that_could_not_reopen_the_row_is_refused(app, sql, settings_f
         harness.run()
     with closing(Stores(Settings(backend="redis", redis_dsn=redis["redis_dsn"]))) as alone:
         with pytest.raises(InvalidInputError, match="SEQ_DB_DSN"):
-            alone.driver.dead.revive(scope_of(letters(alone.driver)))
+            alone.driver.dead.retry(scope_of(letters(alone.driver)))
         bury(alone.driver, "plain", [1])
-        assert sum(alone.driver.dead.revive(scope_of(letters(alone.driver, "plain")))) == 1
+        assert sum(alone.driver.dead.retry(scope_of(letters(alone.driver, "plain")))) == 1
 
 
 def test_a_requeue_leaves_a_row_that_was_changed_since(app, harness, sql):
@@ -278,13 +278,13 @@ def test_a_requeue_leaves_a_row_that_was_changed_since(app, harness, sql):
     app.send("q", {"run_id": "r1"})
     harness.run()
     sql("update runs set status = 'cancelled'")
-    list(app.driver.dead.revive(scope_of(letters(app.driver))))
+    list(app.driver.dead.retry(scope_of(letters(app.driver))))
     assert (work(app), sql("select status from runs")) == ({"stale": 1}, [("cancelled",)])
 
 
 def test_the_hook_waits_for_a_timed_out_handler_to_let_go_of_the_row(app, harness, sql, monkeypatch):
-    loans, lend = [], RowLocks.lend
-    monkeypatch.setattr(RowLocks, "lend", lambda self, row: loans.append(row) or lend(self, row))
+    loans, lend = [], RowLocks.transaction
+    monkeypatch.setattr(RowLocks, "transaction", lambda self, row: loans.append(row) or lend(self, row))
 
     @app.consumer("q", row=RUN, max_reads=1, timeout_ms=200, on_exhausted=lambda m, e: mark(m, "failed"))
     def consume(message):

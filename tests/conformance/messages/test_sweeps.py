@@ -9,8 +9,8 @@ import pytest
 
 from seqctl import InvalidInputError, Row
 from seqctl.db.queries import Query
-from seqctl.fleet.schedules import list_schedules
 from seqctl.messages import sweeps
+from seqctl.schedules.source import list_schedules
 from seqctl.testing import Harness
 from tests.support.letters import bury, live_payloads
 

@@ -19,7 +19,7 @@ from sqlalchemy import orm
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from seqctl import InvalidInputError
-from seqctl.triage.shelf import Scope
+from seqctl.records import Scope
 from tests.support.letters import live_payloads
 
 PAYLOAD = {"text": "100% :named $1 %s é"}

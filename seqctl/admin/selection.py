@@ -1,0 +1,165 @@
+"""Choosing records by id or by filter, and grouping them by cause."""
+
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+from seqctl.errors import InvalidInputError
+from seqctl.policy import payloads
+from seqctl.policy.causes import cause_of
+from seqctl.policy.ids import number_of
+from seqctl.policy.text import redact
+from seqctl.policy.units import format_time, parse_moment
+from seqctl.records import AdminStore, Record, Scope
+
+Test = Callable[[Record], bool]
+
+MAX_CAUSES = 10_000
+_SAMPLE = 5
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Every condition that is set must hold."""
+
+    ids: Sequence[str] | None = None
+    queue: str | None = None
+    type: str | None = None
+    state: str | None = None
+    cause: str | None = None
+    error: str | None = None
+    where: Sequence[str] = ()
+    since: str | None = None
+    until: str | None = None
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        filters = {name: getattr(self, name) for name in ("queue", "type", "state", "cause", "error")}
+        filters |= {"since": self.since, "until": self.until}
+        for name, value in filters.items():
+            if value is not None and not value.strip():
+                raise InvalidInputError(f"--{name} is empty. Is a shell variable unset?")
+        if any(not id.strip() for id in self.ids or ()):
+            raise InvalidInputError("An id is empty. Is a shell variable unset?")
+        for condition in self.where:
+            parse_where(condition)
+
+    @property
+    def filtered(self) -> bool:
+        return any(
+            (self.queue, self.type, self.state, self.cause, self.error, self.where, self.since, self.until)
+        )
+
+    @property
+    def narrowed(self) -> bool:
+        """Whether an id that exists may still be left out."""
+        return self.filtered or self.limit is not None
+
+    @property
+    def scope(self) -> Scope:
+        numbers = None if self.ids is None else array("q", sorted({number_of(id) for id in self.ids}))
+        return Scope(numbers, self.queue, self.type, self.state)
+
+    def records(self, shelf: AdminStore) -> Iterator[Record]:
+        found: Iterator[Record] = chain.from_iterable(shelf.scan(self.scope))
+        for test in self._tests(shelf):
+            found = filter(test, found)
+        return islice(found, self.limit)
+
+    def _tests(self, shelf: AdminStore) -> Iterator[Test]:
+        if self.since or self.until:
+            now = shelf.now()
+            since = parse_moment(self.since, now) if self.since else 0
+            until = parse_moment(self.until, now) + 999 if self.until else 2**63  # we print milliseconds
+            yield lambda record: record.gave_up_at is not None and since <= record.gave_up_at <= until
+        if self.error:
+            text = self.error.casefold()
+            yield lambda record: text in (record.error or "").casefold()
+        if self.cause:
+            cause = self.cause.strip().lower()
+            yield lambda record: cause_of(record.error).id == cause
+        yield from map(parse_where, self.where)
+
+
+def parse_where(condition: str) -> Test:
+    """A test of the payload for `PATH=VALUE`, such as `user.id=7` or `items[0].sku=A1`."""
+    path, _, text = condition.partition("=")
+    steps = re.findall(r"[^.\[\]]+", path.strip().removeprefix("$"))
+    if not steps or not text:
+        raise InvalidInputError(f"--where takes PATH=VALUE, such as user.id=7, not {condition[:40]!r}.")
+    if path.rstrip().endswith(("!", "<", ">", "~")) or text.startswith("="):
+        raise InvalidInputError(
+            '--where tests only equality, with one =. Put a value that starts with = in "quotes".'
+        )
+    wanted = payloads.readable(text.encode(errors="replace"))
+
+    def test(record: Record) -> bool:
+        value: Any = payloads.readable(record.raw)
+        if steps[0] == "payload" and not (isinstance(value, dict) and "payload" in value):
+            value = {"payload": value}  # the path as it reads in --json output
+        for step in steps:
+            try:
+                value = value[int(step) if isinstance(value, list) else step]
+            except (LookupError, TypeError, ValueError):
+                return False
+        return bool(
+            value == text or (value == wanted and isinstance(value, bool) == isinstance(wanted, bool))
+        )
+
+    return test
+
+
+@dataclass
+class Preview:
+    """What a write would act on. It acts on these numbers and no others."""
+
+    numbers: "array[int]" = field(default_factory=lambda: array("q"))
+    sample: list[Record] = field(default_factory=list)
+    queues: dict[str, int] = field(default_factory=dict)
+
+
+def preview(records: Iterator[Record]) -> Preview:
+    chosen = Preview()
+    for record in records:
+        chosen.numbers.append(record.number)
+        chosen.queues[record.queue] = chosen.queues.get(record.queue, 0) + 1
+        if len(chosen.sample) < _SAMPLE:
+            chosen.sample.append(record)
+    return chosen
+
+
+@dataclass
+class Group:
+    cause: str
+    pattern: str
+    sample: str | None
+    first_at: int
+    last_at: int
+    count: int = 0
+    queues: set[str] = field(default_factory=set)
+
+    def as_json(self) -> dict[str, Any]:
+        times = {"first_at": format_time(self.first_at), "last_at": format_time(self.last_at)}
+        return vars(self) | times | {"queues": sorted(self.queues)}
+
+
+def group_by_cause(records: Iterator[Record]) -> list[Group]:
+    """The commonest first. Causes past the first 10,000 are counted together, as `other`."""
+    groups: dict[str, Group] = {}
+    for record in records:
+        cause, pattern = cause_of(record.error)
+        at = record.gave_up_at or record.created_at
+        if cause not in groups and len(groups) >= MAX_CAUSES:
+            cause, pattern = "other", "(too many causes to tell apart)"
+        if (group := groups.get(cause)) is None:
+            group = groups[cause] = Group(cause, pattern, record.error and redact(record.error), at, at)
+        group.count += 1
+        group.queues.add(record.queue)
+        if at > group.last_at:
+            group.last_at = at
+        elif at < group.first_at:
+            group.first_at = at
+    return sorted(groups.values(), key=lambda group: (-group.count, group.cause))

@@ -1,0 +1,118 @@
+"""A command as a handler: the payload on stdin, and the outcome as its exit code."""
+
+import os
+import re
+import select
+import shutil
+import signal
+import subprocess
+from time import monotonic
+from typing import IO, cast
+
+from seqctl.errors import InvalidInputError, NonRetryableError
+from seqctl.handlers.guardian import Guardian, kill_group
+from seqctl.policy.outcomes import PlainError
+from seqctl.policy.text import redact
+from seqctl.work import Work
+
+GIVE_UP = 65  # EX_DATAERR; 0 is done, and any other code or a signal is retried
+
+_TAIL_CHARS = 1500
+_KEPT_BYTES = 8192  # more than the tail, so that no secret is cut in two before it is masked
+_LOOK_MS = 100
+_PRIVATE = (b"SEQ_ADMIN_", b"SEQCTL_SUPERVISOR_")
+_PLAIN_WORDS = re.compile(r"[\w./-]+( +[\w./:@,=+-]+)*")
+_SHELL_WORDS = {"exit", "cd", "exec", "read", "eval", "set", "command", "."}
+
+
+class _RefusedError(NonRetryableError, PlainError):
+    pass
+
+
+class _Group:
+    """What the runner cancels."""
+
+    def __init__(self, id: int) -> None:
+        self._id = id
+
+    def cancel(self) -> None:
+        kill_group(self._id)
+
+
+class ExecHandler:
+    def __init__(self, command: str, stdout: int | None) -> None:
+        self._argv = ["/bin/sh", "-c", command]
+        words = command.split()
+        if _PLAIN_WORDS.fullmatch(command) and words[0] not in _SHELL_WORDS:  # needs no shell, so save one
+            if not (program := shutil.which(words[0])):
+                raise InvalidInputError(
+                    f"The command {words[0]!r} is not found from {os.getcwd()}, or is not executable."
+                )
+            with open(program, "rb") if os.access(program, os.R_OK) else open(os.devnull, "rb") as file:
+                if file.read(4).startswith((b"#!", b"\x7fELF")):
+                    self._argv = [os.path.abspath(program), *words[1:]]
+        self._stdout = stdout
+        self._environment = {k: v for k, v in os.environb.items() if not k.startswith(_PRIVATE)}
+        self._guardian = Guardian()
+
+    def handle(self, work: Work) -> None:
+        about = {"ID": work.id, "ATTEMPT": str(work.attempt), "QUEUE": work.queue, "NAME": work.handler.name}
+        environment = self._environment | {f"SEQCTL_{k}".encode(): v.encode() for k, v in about.items()}
+        with subprocess.Popen(
+            self._argv,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=self._stdout,
+            stderr=subprocess.PIPE,
+            env=environment,
+            start_new_session=True,
+        ) as process:
+            group = work.task = _Group(process.pid)
+            try:
+                self._guardian.watch(process.pid)
+                if work.aborted:
+                    group.cancel()
+                tail = _converse(process, work.raw + b"\n")
+                code = process.wait()
+            except BaseException:
+                group.cancel()
+                raise
+            finally:
+                work.task = None
+                self._guardian.forget(process.pid)
+        if code:
+            how = f"exit {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
+            lines = redact(tail.decode(errors="replace")).strip()[-_TAIL_CHARS:].splitlines()
+            text = "\n".join([f"{how}: {lines[-1]}" if lines else how, *(lines if len(lines) > 1 else ())])
+            raise _RefusedError(text) if code == GIVE_UP else PlainError(text)
+
+    def close(self) -> None:
+        self._guardian.close()
+
+
+def _converse(process: "subprocess.Popen[bytes]", payload: bytes) -> bytes:
+    """Feed stdin and return the tail of stderr. `communicate` would keep all of it, and wait for daemons."""
+    stdin, stderr = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stderr)
+    os.set_blocking(stdin.fileno(), False)
+    events = select.poll()
+    events.register(stdin, select.POLLOUT)
+    events.register(stderr, select.POLLIN)
+    unsent, tail = memoryview(payload), b""
+    look_at, exited = monotonic() + _LOOK_MS / 1000, False
+    while not (exited or (stdin.closed and stderr.closed)):
+        exited = monotonic() > look_at and process.poll() is not None  # then one last read
+        ready = events.poll(0 if exited else _LOOK_MS)
+        for descriptor, _ in ready:
+            if not stderr.closed and descriptor == stderr.fileno():
+                tail = (tail + (chunk := os.read(descriptor, 65536)))[-_KEPT_BYTES:]
+                finished = None if chunk else stderr
+            else:
+                try:
+                    unsent = unsent[os.write(descriptor, unsent) :]
+                except BrokenPipeError:  # it does not want the payload
+                    unsent = unsent[:0]
+                finished = None if unsent else stdin
+            if finished:
+                events.unregister(descriptor)
+                finished.close()
+    return tail

@@ -1,0 +1,1 @@
+"""Schedules: when they tick, and their ticks as work."""

@@ -1,1 +1,0 @@
-"""Choosing, grouping, exporting and importing: written once for dead letters and for jobs."""

@@ -1,0 +1,121 @@
+"""The workers that are up, as each reports itself."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from seqctl.db.database import Database, to_json
+from seqctl.policy.units import format_time
+
+HEARTBEAT_S = 1
+LOST_AFTER_MS = 5000
+DURATION_BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
+_FORGET_AFTER_US = 3_600_000_000
+
+
+class Tally(msgspec.Struct):
+    """What one handler has done since its worker started."""
+
+    kind: str
+    name: str
+    queue: str
+    outcomes: dict[str, int] = {}
+    durations: list[int] = msgspec.field(default_factory=lambda: [0] * (len(DURATION_BUCKETS_S) + 1))
+    total_s: float = 0.0
+
+
+class Slots(msgspec.Struct):
+    kind: str
+    queue: str
+    size: int
+    busy: int
+
+
+class Running(msgspec.Struct):
+    kind: str
+    name: str
+    id: str
+    age_ms: int
+
+
+class Report(msgspec.Struct):
+    host: str = ""
+    pid: int = 0
+    version: str = ""
+    online: bool = True
+    trouble: str | None = None  # why it cannot work just now
+    slots: list[Slots] = []
+    running: list[Running] = []  # the longest-running few
+    tallies: list[Tally] = []
+
+
+class WorkerRecord(NamedTuple):
+    id: str
+    started_at: int
+    heartbeat_age_ms: int
+    draining: bool
+    report: Report
+
+    @property
+    def lost(self) -> bool:
+        return self.heartbeat_age_ms > LOST_AFTER_MS
+
+    @property
+    def state(self) -> str:
+        if self.lost or self.draining or self.report.trouble:
+            return "lost" if self.lost else "stopping" if self.draining else "failing"
+        return "busy" if any(slots.busy for slots in self.report.slots) else "idle"
+
+    @property
+    def working(self) -> bool:
+        """Whether it takes new work."""
+        return self.state in ("busy", "idle")
+
+    def handles(self, kind: str, queue: str, name: str | None = None) -> bool:
+        return any(
+            t.kind == kind and t.queue == queue and name in (None, t.name) for t in self.report.tallies
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        report = msgspec.to_builtins(self.report)
+        handlers = [
+            {key: tally[key] for key in ("kind", "name", "queue", "outcomes")}
+            for tally in report.pop("tallies")
+        ]
+        own = {"id": self.id, "state": self.state, "started_at": format_time(self.started_at)}
+        return {**own, "heartbeat_age_ms": self.heartbeat_age_ms, **report, "handlers": handlers}
+
+
+class WorkerRegistry:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._queries = db.queries("worker")
+
+    def heartbeat(self, id: str, report: Report, *, draining: bool) -> None:
+        self._db.run(self._queries("heartbeat", id=id, draining=draining, report=to_json(report).decode()))
+
+    def forget_lost(self) -> None:
+        self._db.run(self._queries("forget_lost", after=_FORGET_AFTER_US))
+
+    def leave(self, id: str) -> None:
+        self._db.run(self._queries("leave", id=id))
+
+    def remember_queues(self, names: Iterable[str]) -> None:
+        self._db.run(self._queries("remember_queues", queues=[[name] for name in names]))
+
+    def queues(self) -> list[str]:
+        """The message queues that any worker has ever consumed."""
+        return sorted(queue for (queue,) in self._db.rows(self._queries("queues")))
+
+    def all(self) -> list[WorkerRecord]:
+        """Oldest first, with those lost in the last hour."""
+        rows = self._db.rows(self._queries("workers"))
+        workers = [
+            WorkerRecord(
+                id, started_at, max(0, age // 1000), bool(draining), msgspec.json.decode(report, type=Report)
+            )
+            for id, started_at, age, draining, report in rows
+            if age < _FORGET_AFTER_US
+        ]
+        return sorted(workers, key=lambda worker: (worker.started_at, worker.id))
