@@ -86,7 +86,8 @@ def worker(
     """
     from seqctl.worker.assemble import WorkerOptions
     from seqctl.worker.log import Log
-    from seqctl.worker.supervisor import LINE_VARIABLE, Supervisor, report_to_supervisor
+    from seqctl.worker.supervised import LINE_VARIABLE, report_to_supervisor
+    from seqctl.worker.supervisor import Supervisor
 
     as_json = flags.given.json
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")

@@ -12,41 +12,14 @@ from time import monotonic
 
 from seqctl.handlers.guardian import Guardian, kill_group
 from seqctl.worker.log import Log
-from seqctl.worker.worker import Worker
-
-LINE_VARIABLE = "SEQCTL_SUPERVISOR_FD"
+from seqctl.worker.supervised import DRAINED, LINE_VARIABLE
 
 _START_WITHIN_S = 300  # importing an app can be slow
 _HEALTHY_AFTER_S = 10
 _MAX_RESTART_DELAY_S = 30
 _EXIT_WITHIN_S = 8  # after the grace
-_ORPHAN_GRACE_S = 1  # when the supervisor has been killed: for running work to finish
-_ORPHAN_EXIT_S = 4  # and for the child to be gone
+_ORPHAN_EXIT_S = 4  # how long a child may outlive a supervisor that was killed
 _USAGE = 2
-_ALIVE, _DRAINED = b".", b"!"
-
-
-def report_to_supervisor(worker: Worker) -> None:
-    """In a child: send a byte on every tick, and stop when nobody is there to take it."""
-    if descriptor := os.environ.pop(LINE_VARIABLE, None):
-        line = socket.socket(fileno=int(descriptor))
-        line.set_inheritable(False)
-        line.setblocking(False)
-
-        def say(word: bytes) -> None:
-            try:
-                line.send(word)
-            except BlockingIOError:
-                pass
-            except OSError:
-                worker.stop(_ORPHAN_GRACE_S)
-                worker.on_tick = lambda: None
-
-        worker.on_tick = lambda: say(_ALIVE)
-        worker.on_start.append(worker.on_tick)
-        worker.cleanups.insert(0, lambda: say(_DRAINED if worker.drained else _ALIVE))
-        # systemd signals every process of a service, so one SIGTERM arrives twice: from it, and passed on.
-        worker.second_signal_exits = False
 
 
 @dataclass
@@ -117,7 +90,7 @@ class Supervisor:
     def _listen(self, child: _Child, line: socket.socket) -> None:
         with suppress(ConnectionError, BlockingIOError):
             if words := line.recv(1 << 16):
-                child.drained |= _DRAINED in words
+                child.drained |= DRAINED in words
                 self._ever_worked, child.answer_by = True, monotonic() + self._silent_s
                 return
         line.close()
