@@ -5,17 +5,21 @@ from contextlib import suppress
 from hashlib import blake2s
 
 import aiohttp
-from yarl import URL
 
 from seqctl import __version__
 from seqctl.errors import InvalidInputError
+from seqctl.handlers.endpoint import parse_endpoint
 from seqctl.handlers.guardian import kill_group
-from seqctl.policy.http import classify_status
+from seqctl.handlers.malformed import MalformedReplyError, RecordedResponse
+from seqctl.handlers.reply import MAX_REPLY_BYTES, Reply
+from seqctl.policy.http import classify_status, conflict_rule
 from seqctl.policy.outcomes import PlainError
-from seqctl.policy.text import keep_secret, redact
+from seqctl.policy.text import redact
 from seqctl.work import Work
 
-MAX_REPLY_BYTES = 64 << 10
+# aiohttp's own limits, 8 KB and 128, would turn a success into a network error and so post the work again.
+_MAX_HEADER_BYTES = 1 << 20
+_MAX_HEADERS = 10_000
 _QUOTED_CHARS = 300
 _HEADERS = {
     "Content-Type": "application/json",
@@ -25,46 +29,41 @@ _HEADERS = {
 
 
 class HttpHandler:
-    def __init__(self, url: str, token_command: str | None, idempotent: bool) -> None:
-        try:
-            self._url = URL(url)
-            valid = self._url.scheme in ("http", "https") and self._url.host
-        except ValueError:
-            valid = False
-        if not valid:
-            raise InvalidInputError("http takes a URL that starts with http:// or https:// and names a host.")
-        if token_command and self._url.user:
+    def __init__(
+        self, url: str, token_command: str | None, idempotent: bool, *, conflict: str | None = None
+    ) -> None:
+        self._endpoint = parse_endpoint(url)
+        if token_command and (self._endpoint.url.user or self._endpoint.url.password):
             raise InvalidInputError("Give either a user in the URL or token_command, not both.")
-        for secret in (
-            self._url.password or self._url.user,
-            *(value for value in self._url.query.values() if len(value) >= 16),
-        ):
-            keep_secret(secret)
         self._token_command = token_command
-        self._idempotent = idempotent
+        self._conflict = conflict_rule(idempotent, conflict)
         self._token: str | None = None
         self._refreshing = asyncio.Lock()
         self._session: aiohttp.ClientSession | None = None
 
     async def handle(self, work: Work) -> None:
         token = self._token or (self._token_command and await self._refresh(None))
-        status, retry_after, reply = await self._post(work, token)
-        if status == 401 and self._token_command:
+        reply = await self._post(work, token)
+        if reply.status == 401 and self._token_command:
             token = await self._refresh(token)
-            status, retry_after, reply = await self._post(work, token)
-        if not 200 <= status < 300:
-            # On a line of its own, which is stored, but is neither logged nor part of the cause.
-            text = reply.decode(errors="replace")
-            quoted = redact((text.replace(token, "***") if token else text)[:4000]).strip()[:_QUOTED_CHARS]
-            classify_status(status, retry_after, idempotent=self._idempotent, detail=f"\n{quoted}".rstrip())
+            reply = await self._post(work, token)
+        if not 200 <= reply.status < 300:
+            quoted = redact(reply.text(), also=(*self._endpoint.secrets, token or ""))[:_QUOTED_CHARS]
+            # The body goes on a second line, which is stored, but is neither logged nor part of the cause.
+            classify_status(reply.status, reply.retry_after, self._conflict, f"\n{quoted}".rstrip())
 
-    async def _post(self, work: Work, token: str | None) -> tuple[int, str | None, bytes]:
+    async def _post(self, work: Work, token: str | None) -> Reply:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),  # the worker's slots are the limit
-                timeout=aiohttp.ClientTimeout(),  # and its timeout is the timeout
+                connector=aiohttp.TCPConnector(limit=0),  # the worker limits concurrency
+                timeout=aiohttp.ClientTimeout(),  # the worker enforces the attempt's timeout
                 cookie_jar=aiohttp.DummyCookieJar(),
-                auto_decompress=False,
+                auto_decompress=False,  # a body that cannot be decompressed must not hide the status
+                response_class=RecordedResponse,
+                proxy=self._endpoint.proxy,
+                max_line_size=_MAX_HEADER_BYTES,
+                max_field_size=_MAX_HEADER_BYTES,
+                max_headers=_MAX_HEADERS,
             )
         key = work.id
         if work.handler.kind == "messages":  # their ids start again after a flush or a change of backend
@@ -78,11 +77,13 @@ class HttpHandler:
             headers["Authorization"] = f"Bearer {token}"
         try:
             async with self._session.post(
-                self._url, data=work.raw, headers=headers, allow_redirects=False
+                self._endpoint.url, data=work.raw, headers=headers, allow_redirects=False
             ) as response:
-                return response.status, response.headers.get("Retry-After"), await _read(response, work)
+                return await _reply(response, work)
+        except MalformedReplyError as error:
+            return error.reply
         except aiohttp.ClientError as error:
-            detail = str(error).partition(", url=")[0]  # a URL's path can be a secret too
+            detail = redact(str(error).partition(", url=")[0], also=self._endpoint.secrets)
             raise PlainError(f"Network error: {type(error).__name__}: {detail}") from None
 
     async def _refresh(self, stale: str | None) -> str:
@@ -109,6 +110,17 @@ class HttpHandler:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+async def _reply(response: aiohttp.ClientResponse, work: Work) -> Reply:
+    body = await _read(response, work)  # even after a success, so that the connection can be used again
+    if 200 <= response.status < 300:
+        return Reply(response.status, None)
+    retry_after, compression = (
+        response.headers.get("Retry-After"),
+        response.headers.get("Content-Encoding", ""),
+    )
+    return Reply(response.status, retry_after, body, response.content_type, response.charset, compression)
 
 
 async def _read(response: aiohttp.ClientResponse, work: Work) -> bytes:

@@ -30,9 +30,9 @@ def keep_secret(secret: str | None) -> None:
         _secrets = tuple(sorted({*_secrets, *spellings}, key=len, reverse=True))
 
 
-def redact(text: str) -> str:
-    """Mask this process's secrets, and whatever is shaped like a credential."""
-    for secret in _secrets:
+def redact(text: str, *, also: tuple[str, ...] = ()) -> str:
+    """Mask this process's secrets, those in `also`, and whatever is shaped like a credential."""
+    for secret in (*filter(None, also), *map(unquote, filter(None, also)), *_secrets):
         text = text.replace(secret, "***")
     if not any(map(text.lower().__contains__, _CREDENTIAL_SIGNS)):
         return text

@@ -51,7 +51,12 @@ class Handlers:
         if "http" in given:
             from seqctl.handlers.http import HttpHandler
 
-            poster = HttpHandler(given["http"], given.get("token_command"), given.get("idempotent", False))
+            poster = HttpHandler(
+                given["http"],
+                given.get("token_command"),
+                given.get("idempotent", False),
+                conflict=given.get("conflict"),
+            )
             self.async_cleanups.append(poster.close)
             return Function(poster.handle, {})
         return None

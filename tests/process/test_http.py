@@ -1,13 +1,16 @@
 """A URL as the handler, by `--http` and by seqctl.toml."""
 
+import gzip
 import json
 import threading
 import time
+import zlib
 from contextlib import suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import pytest
 
@@ -15,6 +18,51 @@ from tests.process.rig import any_store, both_kinds
 from tests.support.servers.base import HOST, reserve_port
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
+
+
+def raw(status, *headers, body=b""):
+    head = [f"HTTP/1.1 {status} X", *headers, f"Content-Length: {len(body)}", "", ""]
+    return "\r\n".join(head).encode("latin-1") + body
+
+
+SUCCESSES = {
+    "long header": raw(200, "Content-Security-Policy: " + "a" * 100_000),
+    "many headers": raw(200, *(f"Set-Cookie: c{number}=1" for number in range(500))),
+    "early hints": b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + raw(200),
+    "not gzip": raw(200, "Content-Encoding: gzip", body=b"ok"),
+    "accent in a header": raw(200, "X-Name: caf\xe9"),
+    "folded header": raw(200, "X-Long: a", " b"),
+    "repeated header": raw(
+        200, "Content-Type: text/plain", "Content-Type: text/html", "Server: a", "Server: b"
+    ),
+    "bare newlines": b"HTTP/1.0 200 OK\nServer: old\n\nok",
+    "no reason": b"HTTP/1.1 200\r\nContent-Length: 0\r\n\r\n",
+    "repeated length": raw(200, "Content-Length: 2", body=b"ok"),
+    "length and chunks": raw(200, "Transfer-Encoding: chunked", body=b"2\r\nok\r\n0\r\n\r\n"),
+    "body after 204": raw(204, body=b"ok"),
+    "body past its length": raw(200, body=b"ok") + b"and more",
+    "space in a name": raw(200, "X Powered By: php"),
+    "broken chunks": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nok\r\n",
+}
+SAID = "numéro manquant"
+PAGE = f"<!DOCTYPE html><style>{'p {color: red}' * 99}</style><h1>num&eacute;ro</h1>\n<p>manquant</p>"
+FAILURES = {
+    "gzip": (raw(400, "Content-Encoding: gzip", body=gzip.compress(SAID.encode())), SAID),
+    "deflate": (raw(400, "Content-Encoding: deflate", body=zlib.compress(SAID.encode())), SAID),
+    "bare deflate": (
+        raw(400, "Content-Encoding: deflate", body=zlib.compress(SAID.encode(), wbits=-15)),
+        SAID,
+    ),
+    "bomb": (raw(400, "Content-Encoding: gzip", body=gzip.compress(b"a" * 10**7)), "a" * 300),
+    "brotli": (raw(400, "Content-Encoding: br", body=b"\x0b\x01\x80"), "(a body compressed with br)"),
+    "malformed": (b"HTTP/1.1 100 Continue\r\n\r\n" + raw(400, "X Y: z", body=SAID.encode()), SAID),
+    "latin": (raw(400, body=SAID.encode("latin-1")), SAID),
+    "utf-16": (raw(400, body=SAID.encode("utf-16")), SAID),
+    "koi8": (raw(400, "Content-Type: text/plain; charset=koi8-r", body="нет".encode("koi8-r")), "нет"),
+    "unknown charset": (raw(400, "Content-Type: text/plain; charset=none", body=SAID.encode()), SAID),
+    "page": (raw(400, "Content-Type: text/html", body=PAGE.encode()), SAID),
+    "image": (raw(400, "Content-Type: image/png", body=b"\x89PNG\0\0"), "(a binary body of type image/png)"),
+}
 
 
 class Request(NamedTuple):
@@ -32,6 +80,11 @@ class Reply(BaseHTTPRequestHandler):
     def do_POST(self):
         payload = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(Request(self.path, dict(self.headers), payload, self.client_address[1]))
+        if payload.get("do") in ("succeed", "fail", "quote the url"):
+            self.close_connection = True
+            name, quoted = payload["name"], f"Cannot POST {self.path} ({unquote(self.path)})".encode()
+            self.wfile.write(SUCCESSES.get(name) or FAILURES.get(name, [raw(404, body=quoted)])[0])
+            return
         status, action = payload.get("status", 200), payload.get("do")
         if "accepts" in payload and self.headers["Authorization"] != f"Bearer {payload['accepts']}":
             status = 401
@@ -52,6 +105,10 @@ class Reply(BaseHTTPRequestHandler):
                 self.wfile.write(b"x" * 65536)
         if action == "stall":
             self.server.closing.wait()
+
+    def do_CONNECT(self):
+        self.server.requests.append(Request(self.path, dict(self.headers), {}, self.client_address[1]))
+        self.send_error(403)
 
     def log_message(self, *_):
         pass
@@ -78,8 +135,8 @@ def receiver():
         server.shutdown()
 
 
-def drain(rig, url, *flags):
-    return rig.drain("--http", url, *rig.target, *flags, app=False)
+def drain(rig, url, *flags, env=None):
+    return rig.drain("--http", url, *rig.target, *flags, app=False, env=env)
 
 
 @both_kinds
@@ -143,6 +200,80 @@ def test_a_conflict_is_success_when_the_receiver_honours_the_key(rig, receiver):
     rig.put("again", status=409)
     drain(rig, receiver.url)
     assert (receiver.count("again"), rig.given_up()) == (1, [])
+
+
+@any_store
+@pytest.mark.parametrize(("conflict", "headers"), [({"conflict": "retry"}, {}), ({}, {"Retry-After": "0"})])
+def test_a_conflict_that_means_still_running_is_retried(rig, receiver, conflict, headers):
+    rig.configure(idempotent=True, tries=2, **conflict)
+    rig.put("running", status=409, headers=headers)
+    drain(rig, receiver.url)
+    assert receiver.count("running") == 2
+    assert rig.reasons()["running"].startswith("HTTP 409")
+
+
+@any_store
+def test_an_unusual_success_is_posted_once(rig, receiver):
+    rig.configure(tries=1)
+    for name in SUCCESSES:
+        rig.put(name, "succeed")
+    drain(rig, receiver.url, "--concurrency", len(SUCCESSES))
+    assert rig.reasons() == {}
+    assert {name: receiver.count(name) for name in SUCCESSES} == dict.fromkeys(SUCCESSES, 1)
+
+
+@any_store
+def test_the_body_of_a_failure_is_stored_as_readable_text(rig, receiver):
+    for name in FAILURES:
+        rig.put(name, "fail")
+    drain(rig, receiver.url, "--concurrency", len(FAILURES))
+    assert rig.reasons() == {name: f"HTTP 400\n{text}" for name, (_, text) in FAILURES.items()}
+
+
+@any_store
+def test_the_url_is_sent_as_it_was_typed(rig, receiver):
+    rig.put("signed")
+    typed = "/a%2Fb/../%7e%3a//c?next=%2Fx%3Fy%3d&sum=1+2%2B&list[]=&flag"
+    drain(rig, f"{receiver.url}{typed}&name=é e#fragment")
+    assert [request.path for request in receiver.requests] == [f"/hook{typed}&name=%C3%A9%20e"]
+
+
+@any_store
+def test_secrets_in_the_url_are_masked_when_the_reply_quotes_it(rig, receiver):
+    rig.put("lost", "quote the url")
+    drain(rig, f"{receiver.url}/services/Xyzzy1aaaa?k=xyzzy2&s=xyzzy3%2Bx%3D&format=json")
+    shown = "/hook/services/***?k=***&s=***&format=json"
+    assert rig.reasons() == {"lost": f"HTTP 404\nCannot POST {shown} ({shown})"}
+
+
+@any_store
+def test_the_proxy_variables_are_obeyed(rig, receiver):
+    """The receiver plays the proxy, which is sent whole URLs."""
+    rig.configure(tries=1)
+    proxy = f"me:xyzzy@{HOST}:{receiver.server_port}"
+    holder, port = reserve_port()
+    with holder:
+        rig.put("proxied")
+        drain(rig, f"http://{HOST}:{port}/a%2Fb", env={"HTTP_PROXY": proxy})
+        rig.put("tunnelled")
+        worker = drain(rig, f"https://{HOST}:{port}/", env={"https_proxy": f"http://{proxy}"})
+    rig.put("direct")
+    drain(rig, receiver.url, env={"HTTP_PROXY": proxy, "NO_PROXY": f"example.com, {HOST}"})
+    assert [(request.path, request.headers.get("Proxy-Authorization")) for request in receiver.requests] == [
+        (f"http://{HOST}:{port}/a%2Fb", "Basic bWU6eHl6enk="),
+        (f"{HOST}:{port}", "Basic bWU6eHl6enk="),
+        ("/hook", None),
+    ]
+    assert rig.reasons().keys() == {"tunnelled"}
+    assert "403" in worker.output and "xyzzy" not in worker.output
+
+
+@any_store
+def test_a_proxy_that_cannot_be_used_is_refused(rig, receiver):
+    env = {"HTTP_PROXY": f"socks5://{HOST}:{receiver.server_port}"}
+    worker = rig.start("--http", receiver.url, *rig.target, app=False, env=env)
+    assert worker.wait() == 2
+    assert "HTTP_PROXY must be" in worker.output
 
 
 @both_kinds

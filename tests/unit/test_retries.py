@@ -102,6 +102,18 @@ def test_the_classification_of_replies():
         classify_response(SimpleNamespace(status=404, headers={}))
 
 
+def test_a_conflict_is_done_only_when_nothing_says_that_the_first_request_is_still_running():
+    assert verdict(409, idempotent=True) == verdict(409, conflict="done") == "done"
+    assert verdict(409, "7", idempotent=True) == verdict(409, "7", conflict="retry") == ("retry", 7000)
+    assert verdict(409, "soon", idempotent=True) == ("retry", 1000)
+    assert (
+        verdict(409, conflict="retry") == verdict(409, idempotent=True, conflict="retry") == ("retry", 1000)
+    )
+    assert verdict(409, "7") == ("failed", 0)
+    with pytest.raises(ValueError, match='"done" or "retry"'):
+        classify_response(SimpleNamespace(status=200, headers={}), conflict="again")
+
+
 @given(st.integers(1, 400), st.randoms(use_true_random=True))
 def test_no_window_holds_more_starts_than_the_rate(most, random):
     limit, log, starts, now = Rate(most, 1000), [], [], 0
