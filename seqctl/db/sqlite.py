@@ -1,13 +1,13 @@
 """SQLite: one connection, on a file or in memory."""
 
 import os
-import select
 import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from uuid import uuid4
@@ -15,12 +15,24 @@ from uuid import uuid4
 from seqctl.db.database import Database, Pool, Transaction, Wakeups
 from seqctl.db.handler_pool import SqlitePool
 from seqctl.db.queries import Rows, Statement
-from seqctl.errors import ConflictError, MissingTablesError, RejectedValueError, StoreError, UnreachableError
+from seqctl.db.sqlite_files import FilesChangedError
+from seqctl.db.sqlite_guard import FileGuard, Guard, Unguarded
+from seqctl.db.sqlite_wakeups import DataVersionWakeups
+from seqctl.errors import (
+    ConflictError,
+    InvalidInputError,
+    MissingTablesError,
+    RejectedValueError,
+    SeqctlError,
+    StoreError,
+    UnreachableError,
+)
 from seqctl.policy.text import printable
 
 T = TypeVar("T")
 
 BUSY_TIMEOUT_S = 30
+_OLDEST_VERSION = (3, 35)  # the first with RETURNING
 _RETRY_S = 0.001
 _LONG_WRITE_S = 0.012
 _MAX_LOG_BYTES = 16 << 20
@@ -29,19 +41,35 @@ _instances: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 _forking: "list[Sqlite]" = []
 
 
+class StoreChangedError(SeqctlError):
+    """A worker's files were deleted or replaced. Not a `StoreError`, which the worker would wait out."""
+
+    exit_code = 3
+
+
 class Sqlite(Database):
     dialect = "sqlite"
+    _guard: Guard | None = None
 
     def __init__(self, path: Path | None) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise InvalidInputError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and seqctl needs 3.35 or later. "
+                "Use a Python with a newer SQLite, or Postgres."
+            )
         self.path = path
         self.label = "memory" if path is None else printable(f"sqlite {_short(path)}")
         self._uri = f"{path.as_uri()}?mode=rw" if path else f"file:/{uuid4().hex}?vfs=memdb"
         self._lock = threading.RLock()
-        self._connection: sqlite3.Connection | None = None
-        self._seen_version = 0
-        self._changed = False
+        self._stops_on_change = False
+        self._change: str | None = None  # the first thing that happened to its files
+        self._for_callers: Sqlite | None = None
         self._wrote_at = 0.0
         _instances.add(self)
+
+    @property
+    def _connection(self) -> sqlite3.Connection | None:
+        return self._guard.connection if self._guard else None
 
     def create(self) -> None:
         """Make the file, private to its owner, with a write-ahead log."""
@@ -53,23 +81,42 @@ class Sqlite(Database):
                 self.path.touch(0o600)
         except OSError as error:
             raise UnreachableError(f"Cannot create {self.label}: {error.strerror}.") from None
-        self._retry_while_locked(
-            lambda connection: connection.execute("pragma journal_mode = wal").fetchall()
-        )
+        self._retry_while_locked(_pragma, "journal_mode = wal")
 
     def connect(self, timeout_s: float | None = None) -> sqlite3.Connection:
         """A new connection that starts no transaction by itself."""
+        self._require_file()
+        return self._connect(timeout_s)
+
+    def _require_file(self) -> None:
         if self.path and not self.path.exists():
             raise MissingTablesError(f"There is no file at {self.path}. Check the DSN, or run: seqctl init")
-        connection = sqlite3.connect(
-            self._uri, BUSY_TIMEOUT_S, uri=True, isolation_level=None, check_same_thread=False
+
+    def _connect(self, timeout_s: float | None = None, **options: Any) -> sqlite3.Connection:
+        connection: sqlite3.Connection = sqlite3.connect(
+            self._uri,
+            timeout=BUSY_TIMEOUT_S,
+            uri=True,
+            isolation_level=None,
+            check_same_thread=False,
+            **options,
         )
-        connection.execute("pragma synchronous = full")
-        connection.execute("pragma temp_store = memory")  # RETURNING and IN make a small table each time
-        connection.execute(f"pragma journal_size_limit = {_MAX_LOG_BYTES}")
-        if timeout_s is not None:
-            connection.execute(f"pragma busy_timeout = {timeout_s * 1000:.0f}")
+        try:
+            connection.execute("pragma synchronous = full")
+            connection.execute("pragma fullfsync = on")  # on macOS, a plain fsync stops at the drive's cache
+            connection.execute("pragma temp_store = memory")  # RETURNING and IN make a small table each time
+            connection.execute(f"pragma journal_size_limit = {_MAX_LOG_BYTES}")
+            if timeout_s is not None:
+                connection.execute(f"pragma busy_timeout = {timeout_s * 1000:.0f}")
+        except BaseException:
+            connection.close()
+            raise
         return connection
+
+    def _open(self, timeout_s: float | None = None, **options: Any) -> Guard:
+        self._require_file()
+        connect = partial(self._connect, timeout_s, **options)
+        return FileGuard(self.path, connect) if self.path else Unguarded(connect())
 
     def _retry_while_locked(self, step: Callable[..., T], *arguments: Any) -> T:
         """Run a step on our connection, again and again while the file is locked.
@@ -80,11 +127,22 @@ class Sqlite(Database):
         with self._lock:
             while True:
                 try:
-                    self._connection = self._connection or self.connect(_RETRY_S)
-                    return step(self._connection, *arguments)
+                    self._guard = self._guard or self._open(_RETRY_S)
+                    return step(self._guard, *arguments)
+                except FilesChangedError as error:
+                    self._disconnect()
+                    self._change = self._change or f"{self.label} {error}"
+                    # A producer opens the files afresh on its next call. A worker stops, since the work that
+                    # it holds and the handlers that it registered are in the old ones.
+                    kind = StoreChangedError if self._stops_on_change else UnreachableError
+                    raise kind(f"{self.label} {error}") from None
                 except BaseException as error:
-                    if self._connection:
-                        self._connection.rollback()
+                    if self._guard:
+                        _roll_back(self._guard)
+                    if isinstance(error, OSError) and error.filename:
+                        raise UnreachableError(
+                            f"Cannot use {self.label}: {error.strerror}. Check the path and its permissions."
+                        ) from None
                     if not isinstance(error, sqlite3.Error):
                         raise
                     waited = time.monotonic() - began
@@ -120,25 +178,27 @@ class Sqlite(Database):
         writes = any(query.writes and query.sql for query, _ in statements)
         if writes:
             return self._retry_while_locked(self._write, statements)
-        return self._retry_while_locked(
-            self._report if statements and statements[-1][0].report else self._execute, statements
-        )
+        return self._retry_while_locked(self._read, statements)
 
-    def _report(self, connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Rows]:
-        connection.execute("pragma temp_store = file")  # it may sort a whole table
+    def _read(self, guard: Guard, statements: Sequence[Statement]) -> list[Rows]:
+        guard.check()
+        connection = guard.connection
+        if not (statements and statements[-1][0].report):
+            return self._execute(connection, statements)
+        connection.execute("pragma temp_store = file")  # a report may sort a whole table
         try:
             return self._execute(connection, statements)
         finally:
             connection.execute("pragma temp_store = memory")
 
-    def _write(self, connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Rows]:
-        began = _begin(connection)
-        results = self._execute(connection, statements)
-        self._commit(connection, began)
+    def _write(self, guard: Guard, statements: Sequence[Statement]) -> list[Rows]:
+        began = _begin(guard, keep_lock=threading.active_count() > 1)
+        results = self._execute(guard.connection, statements)
+        self._commit(guard, began)
         return results
 
-    def _commit(self, connection: sqlite3.Connection, began: float) -> None:
-        connection.commit()
+    def _commit(self, guard: Guard, began: float) -> None:
+        guard.commit()
         self._wrote_at = time.monotonic()
         if self._wrote_at - began > _LONG_WRITE_S:  # bulk work: let those who waited have a turn
             time.sleep(2 * _RETRY_S)
@@ -146,12 +206,12 @@ class Sqlite(Database):
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         with self._lock:
-            connection, began = self._retry_while_locked(lambda connection: (connection, _begin(connection)))
+            guard, began = self._retry_while_locked(lambda guard: (guard, _begin(guard)))
 
             def run(*statements: Statement, commit: bool = False) -> list[Rows]:
-                results = self._execute(connection, statements)
+                results = self._execute(guard.connection, statements)
                 if commit:
-                    self._commit(connection, began)
+                    self._commit(guard, began)
                 return results
 
             try:
@@ -159,10 +219,20 @@ class Sqlite(Database):
             except sqlite3.Error as error:
                 raise self.translate(error) from None
             finally:
-                connection.rollback()
+                _roll_back(guard)
+
+    def check_caller(self) -> None:
+        """Call before writing through `conn=`. Raises if that connection's commit could be lost."""
+        if self.path is None:
+            return
+        # On a connection of its own, since ours may be waiting for the caller's write lock.
+        db = self._for_callers = self._for_callers or self.separate()
+        if change := self._change or db._change:  # we can open the new files, but the caller keeps the old
+            raise UnreachableError(f"{change} Until this process restarts, conn= is refused.")
+        db._retry_while_locked(lambda guard: guard.check())
 
     def pool(self, size: int) -> Pool:
-        return SqlitePool(self.connect, size)
+        return SqlitePool(self._open, size)
 
     @contextmanager
     def read_only(self) -> Iterator[Any]:
@@ -171,6 +241,8 @@ class Sqlite(Database):
             yield connection
 
     def translate_error(self, error: Exception) -> StoreError | None:
+        if isinstance(error, FilesChangedError):
+            return UnreachableError(f"{self.label} {error}")
         return self.translate(error) if isinstance(error, sqlite3.Error) else None
 
     def separate(self, connections: int = 1) -> Self:
@@ -181,47 +253,46 @@ class Sqlite(Database):
         return other
 
     def listen(self, channel: str) -> Wakeups:
-        return self
-
-    def _look(self) -> bool:
-        try:
-            version = self._retry_while_locked(
-                lambda connection: connection.execute("pragma data_version").fetchone()[0]
-            )
-        except StoreError:
-            return self._changed  # the next poll reports it
-        self._changed |= bool(version != self._seen_version)
-        self._seen_version = version
-        return self._changed
-
-    def wait(self, wake_fd: int, timeout_s: float) -> None:
-        events = select.poll()
-        events.register(wake_fd, select.POLLIN)
-        until = time.monotonic() + timeout_s
-        while (now := time.monotonic()) < until:
-            step_s = min(max(0.001, (now - self._wrote_at) / 50), 0.04)  # look less often as it stays quiet
-            if events.poll(min(step_s, until - now) * 1000) or self._look():
-                return
-
-    def take(self) -> set[str]:
-        changed, self._changed = self._look(), False  # a busy worker never waits, so look here too
-        return {""} if changed else set()
+        self._stops_on_change = True
+        return DataVersionWakeups(
+            partial(self._retry_while_locked, _pragma, "data_version"), lambda: self._wrote_at
+        )
 
     def close(self) -> None:
+        if self._for_callers:
+            self._for_callers.close()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         with self._lock:
-            if self._connection and self.path:  # closing the last connection to memory would erase it
-                self._connection.close()
-                self._connection = None
+            if self._guard and self.path:  # closing the last connection to memory would erase it
+                guard, self._guard = self._guard, None
+                guard.close()
 
     def __del__(self) -> None:
-        if self._connection:
-            self._connection.close()
+        try:
+            if self._guard:
+                self._guard.close()
+        except Exception:  # at exit, the modules that closing needs may be gone
+            pass
 
 
-def _begin(connection: sqlite3.Connection) -> float:
+def _pragma(guard: Guard, text: str) -> Any:
+    guard.check()
+    return guard.connection.execute(f"pragma {text}").fetchall()[0][0]
+
+
+def _begin(guard: Guard, *, keep_lock: bool = True) -> float:
     """Take the write lock first: a reader that upgrades fails at once, and the clock is read after the wait."""
-    connection.execute("begin immediate")
+    guard.begin(keep_lock=keep_lock)
     return time.monotonic()
+
+
+def _roll_back(guard: Guard) -> None:
+    try:
+        guard.connection.rollback()
+    finally:
+        guard.end()
 
 
 def _code(error: sqlite3.Error) -> str:

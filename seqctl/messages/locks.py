@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seqctl.db.database import BusyError, Database
+from seqctl.db.file_locks import set_lock
 from seqctl.policy.ids import digest
 
 
@@ -23,8 +24,10 @@ class RowLocks:
     @contextmanager
     def transaction(self, row: str) -> Iterator[Any]:
         """Commits when the block ends, and rolls back when it raises. The row is held until then."""
-        stand_in = _bytes.hold(self._file, digest(row) >> 2) if self.db.dialect == "sqlite" else nullcontext()
-        with stand_in, self._pool.transaction() as conn:
+        file_lock = (
+            _bytes.hold(self._file, digest(row) >> 2) if self.db.dialect == "sqlite" else nullcontext()
+        )
+        with file_lock, self._pool.transaction() as conn:
             yield conn
 
     def close(self) -> None:
@@ -32,18 +35,21 @@ class RowLocks:
 
 
 class _ByteLocks:
-    """SQLite has no row locks. One byte of a file beside it stands in, and is freed if its holder dies.
+    """SQLite has no row locks, so lock one byte of a file beside it. The system frees it if its holder dies.
 
-    Such locks belong to a whole process, and closing the file drops them all, so a process has one of these.
+    Threads share one descriptor of the file, and so its locks. `_held` keeps them from taking the same byte.
     """
 
     def __init__(self) -> None:
+        self._descriptors: dict[Path, int] = {}
         self.reset()
 
     def reset(self) -> None:
+        """A forked child closes its copies, or it would keep its parent's rows locked after the parent died."""
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
         self._guard = threading.Lock()
         self._held: set[tuple[Path | None, int]] = set()
-        self._descriptors: dict[Path, int] = {}
 
     @contextmanager
     def hold(self, file: Path | None, place: int) -> Iterator[None]:
@@ -57,9 +63,9 @@ class _ByteLocks:
             yield
         finally:
             with self._guard:
-                self._held.remove((file, place))
+                self._held.discard((file, place))
                 if file in self._descriptors:
-                    fcntl.lockf(self._descriptors[file], fcntl.LOCK_UN, 1, place)
+                    set_lock(self._descriptors[file], fcntl.F_UNLCK, place)
                     if not any(other == file for other, _ in self._held):
                         os.close(self._descriptors.pop(file))
 
@@ -67,10 +73,8 @@ class _ByteLocks:
         with self._guard:
             if file not in self._descriptors:
                 self._descriptors[file] = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
-            try:
-                fcntl.lockf(self._descriptors[file], fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
-            except (BlockingIOError, PermissionError):
-                raise BusyError from None
+            if not set_lock(self._descriptors[file], fcntl.F_WRLCK, place):
+                raise BusyError
 
 
 _bytes = _ByteLocks()
