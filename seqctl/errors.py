@@ -47,6 +47,10 @@ class UnreachableError(StoreError):
     exit_code = 3
 
 
+class StoreDownError(UnreachableError):
+    """The store is stopped, starting or overloaded, so waiting may help. A refused login is not this."""
+
+
 class WorkerStuckError(SeqctlError):
     """Handlers that cannot be stopped hold the worker. Only a new process frees it."""
 

@@ -4,7 +4,7 @@ It drives libpq through `psycopg.pq`, for two things that psycopg's cursors lack
 has gone silent, and a batch that costs microseconds of Python.
 """
 
-import select
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -13,12 +13,14 @@ import psycopg
 from psycopg.adapt import Transformer
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 
+from seqctl.db.polling import READ, WRITE, Poll, new_poll
 from seqctl.db.queries import Query, Rows
 from seqctl.errors import (
     ConflictError,
     LockedError,
     MissingTablesError,
     RejectedValueError,
+    StoreDownError,
     StoreError,
     UnreachableError,
 )
@@ -28,6 +30,12 @@ Bound = tuple[Query, list[bytes | None]]
 
 _MAX_PREPARED = 200
 _FIRST_REPLY_S = 4
+# Failures to connect that waiting cannot mend. libpq gives no SQLSTATE for them, so they are told by their text.
+_LOGIN_REFUSED = re.compile(
+    r'authentication failed|no password supplied|(database|role) ".*" does not exist|pg_hba\.conf'
+    r"|not permitted to log in|permission denied for database|no such (database|user)"
+    r"|certificate|does not support SSL|SSL required|invalid .*value|service .* not found"
+)
 _SCANS = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_incremental_sort")
 
 # A queue table swings between empty and huge faster than its statistics, so our plans must not use them:
@@ -67,9 +75,10 @@ _SET_REPORTING = _set(_REPORTING, local=True)
 def translate(sqlstate: str | None, message: str, label: str) -> StoreError:
     """Our error for one of Postgres's."""
     state = sqlstate or "08"
+    unreachable = UnreachableError if _LOGIN_REFUSED.search(message) else StoreDownError
     message = redact(message.strip().partition("\n")[0].rpartition("failed: ")[2].rstrip("."))
     if state.startswith(("08", "57P", "53300", "25P03")):
-        return UnreachableError(f"Cannot reach {label}: {message}. Check that it is up, and the DSN.")
+        return unreachable(f"Cannot reach {label}: {message}. Check that it is up, and the DSN.")
     if state in ("42P01", "3F000"):
         return MissingTablesError(f"{label}: {message}. Check the DSN, or run: seqctl init")
     if state in ("40001", "40P01", "23505"):
@@ -101,8 +110,8 @@ class Pipeline:
         self._pq.enter_pipeline_mode()
         self._transformer = Transformer(self._connection)
         self._prepared: dict[Query, bytes] = {}
-        self._readable = select.poll()
-        self._readable.register(self._pq.socket, select.POLLIN)
+        self._readable = new_poll()
+        self._readable.register(self._pq.socket, READ)
         self.listening = False
         self.pooled = True
         try:
@@ -153,8 +162,8 @@ class Pipeline:
             wanted.append(True)
         pq.pipeline_sync()
         while pq.flush():
-            either = select.poll()
-            either.register(pq.socket, select.POLLIN | select.POLLOUT)
+            either = new_poll()
+            either.register(pq.socket, READ | WRITE)
             self._await(either, timeout_s)
         return wanted
 
@@ -184,7 +193,7 @@ class Pipeline:
                 self._transformer.set_pgresult(None, set_loaders=False)
             replies.append(rows)
 
-    def _await(self, events: "select.poll", timeout_s: float) -> None:
+    def _await(self, events: Poll, timeout_s: float) -> None:
         began = time.monotonic()
         if not events.poll(timeout_s * 1000):
             raise translate(None, f"no reply in {time.monotonic() - began:.0f} s", self._label)

@@ -1,8 +1,8 @@
 """Postgres: a small pool of pipelines."""
 
 import os
-import queue
 import select
+import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
@@ -39,18 +39,19 @@ class Postgres(Database):
         self._listen: Query | None = None
         self._hints: set[str] = set()
         self._timeouts: dict[Query, float] = {}
+        self._idle: list[Pipeline] = []
         self._forget_connections()
         _instances.add(self)
+        # Unlike __del__, this runs at exit before the modules that closing needs are torn down.
+        weakref.finalize(self, _close_all, self._idle)
 
     def _forget_connections(self) -> None:
-        """After fork they are the parent's. psycopg does not close a connection from another process."""
-        self._idle: list[Pipeline] = []
-        self._permits: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(self._size):
-            self._permits.put(None)
+        """Start an empty pool. After a fork the connections are the parent's, and psycopg leaves those open."""
+        self._idle.clear()
+        self._permits = threading.Semaphore(self._size)  # which gevent and eventlet make cooperative
 
     def _take(self) -> Pipeline:
-        self._permits.get()
+        self._permits.acquire()
         try:
             while True:
                 try:
@@ -61,7 +62,7 @@ class Postgres(Database):
                     return pipeline
                 pipeline.close()
         except BaseException:
-            self._permits.put(None)
+            self._permits.release()
             raise
 
     def _connect(self) -> Pipeline:
@@ -77,7 +78,7 @@ class Postgres(Database):
             self._idle.append(pipeline)
         else:
             pipeline.close()
-        self._permits.put(None)
+        self._permits.release()
 
     def _send(
         self, pipeline: Pipeline, statements: Sequence[Statement], *, begin: bool = True, commit: bool = True
@@ -90,7 +91,7 @@ class Postgres(Database):
             for query, p in statements
             if query.sql
         ]
-        # Silence means a dead connection, unless this query was slow last time too.
+        # No reply within the timeout is taken for a dead connection. A query that was slow last time gets longer.
         last = bound[-1][0]
         timeout = self._timeouts.pop(last, 0) or (_REPORT_TIMEOUT_S if last.report else _TIMEOUT_S)
         began = time.monotonic()
@@ -181,13 +182,13 @@ class Postgres(Database):
         return hints
 
     def close(self) -> None:
-        with suppress(IndexError):  # another thread may take the last one
-            while self._idle:
-                self._idle.pop().close()
+        _close_all(self._idle)
 
-    def __del__(self) -> None:
-        if hasattr(self, "_idle"):
-            self.close()
+
+def _close_all(idle: list[Pipeline]) -> None:
+    with suppress(IndexError):  # another thread may take the last one
+        while idle:
+            idle.pop().close()
 
 
 def _after_fork() -> None:

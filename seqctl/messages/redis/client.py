@@ -18,7 +18,7 @@ from redis.retry import Retry
 
 from seqctl.db.database import Clock
 from seqctl.db.dsn import clean, kind_of, split_url
-from seqctl.errors import InvalidInputError, StoreError, UnreachableError
+from seqctl.errors import InvalidInputError, StoreDownError, StoreError, UnreachableError
 from seqctl.policy.text import printable, redact
 
 _CHANNEL = "seqctl:wake"
@@ -43,6 +43,8 @@ def _load_scripts() -> dict[str, tuple[str, str]]:
 
 LOOKING_ACL = "+@read +@connection +@scripting +time +info"
 _SCRIPT_DENIED = re.compile("user executing the script|ACL failure in script")  # Redis 7.0; Valkey 8
+# Connection errors that waiting cannot mend. Sentinel's own refusal arrives inside a "no master found".
+_LOGIN_REFUSED = re.compile("CERTIFICATE_VERIFY_FAILED|Authentication")
 _SCRIPTS = _load_scripts()
 
 
@@ -135,9 +137,8 @@ class RedisClient:
         if isinstance(error, redis.AuthenticationError):
             return UnreachableError(f"{self.label} refused the user or password. Check the DSN.")
         if isinstance(error, redis.ConnectionError | redis.TimeoutError | OSError):
-            return UnreachableError(
-                f"Cannot reach {self.label}: {message}. Check that it is up, and the DSN."
-            )
+            unreachable = UnreachableError if _LOGIN_REFUSED.search(message) else StoreDownError
+            return unreachable(f"Cannot reach {self.label}: {message}. Check that it is up, and the DSN.")
         if isinstance(error, redis.exceptions.OutOfMemoryError):
             return StoreError(f"{self.label} is full. Drain or purge a queue, or raise maxmemory.")
         if isinstance(error, redis.exceptions.ReadOnlyError):
