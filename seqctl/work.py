@@ -47,6 +47,7 @@ class _Attempt(msgspec.Struct, kw_only=True, eq=False):
     task: Any = None
     aborted: bool = False
     signal_event: threading.Event | None = None
+    runner: Any = None
 
 
 class Work(_Attempt):
@@ -65,6 +66,11 @@ class Work(_Attempt):
             if self.signal_event is None:
                 self.signal_event = threading.Event()
             return self.signal_event
+
+    @property
+    def stopping(self) -> bool:
+        """True from the moment that the worker begins to shut down."""
+        return self.runner is not None and bool(self.runner.stopping)
 
     @property
     def remaining_ms(self) -> float:

@@ -6,12 +6,12 @@ import select
 import shutil
 import signal
 import subprocess
-from time import monotonic
+from time import monotonic, sleep
 from typing import IO, cast
 
 from seqctl.errors import InvalidInputError, NonRetryableError
 from seqctl.handlers.guardian import Guardian, kill_group
-from seqctl.policy.outcomes import PlainError
+from seqctl.policy.outcomes import RELEASED, Outcome, PlainError
 from seqctl.policy.text import redact
 from seqctl.work import Work
 
@@ -20,6 +20,8 @@ GIVE_UP = 65  # EX_DATAERR; 0 is done, and any other code or a signal is retried
 _TAIL_CHARS = 1500
 _KEPT_BYTES = 8192  # more than the tail, so that no secret is cut in two before it is masked
 _LOOK_MS = 100
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_STOP_NOTICE_S = 1  # how much later than its command the worker may learn of a signal that was sent to both
 _PRIVATE = (b"SEQ_ADMIN_", b"SEQCTL_SUPERVISOR_")
 _PLAIN_WORDS = re.compile(r"[\w./-]+( +[\w./:@,=+-]+)*")
 _SHELL_WORDS = {"exit", "cd", "exec", "read", "eval", "set", "command", "."}
@@ -30,7 +32,7 @@ class _RefusedError(NonRetryableError, PlainError):
 
 
 class _Group:
-    """What the runner cancels."""
+    """A command's process group, in the form of a task that the runner can cancel."""
 
     def __init__(self, id: int) -> None:
         self._id = id
@@ -43,7 +45,7 @@ class ExecHandler:
     def __init__(self, command: str, stdout: int | None) -> None:
         self._argv = ["/bin/sh", "-c", command]
         words = command.split()
-        if _PLAIN_WORDS.fullmatch(command) and words[0] not in _SHELL_WORDS:  # needs no shell, so save one
+        if _PLAIN_WORDS.fullmatch(command) and words[0] not in _SHELL_WORDS:  # run it without a shell
             if not (program := shutil.which(words[0])):
                 raise InvalidInputError(
                     f"The command {words[0]!r} is not found from {os.getcwd()}, or is not executable."
@@ -55,7 +57,7 @@ class ExecHandler:
         self._environment = {k: v for k, v in os.environb.items() if not k.startswith(_PRIVATE)}
         self._guardian = Guardian()
 
-    def handle(self, work: Work) -> None:
+    def handle(self, work: Work) -> Outcome | None:
         about = {"ID": work.id, "ATTEMPT": str(work.attempt), "QUEUE": work.queue, "NAME": work.handler.name}
         environment = self._environment | {f"SEQCTL_{k}".encode(): v.encode() for k, v in about.items()}
         with subprocess.Popen(
@@ -72,7 +74,7 @@ class ExecHandler:
                 self._guardian.watch(process.pid)
                 if work.aborted:
                     group.cancel()
-                tail = _converse(process, work.raw + b"\n")
+                tail = _feed_and_read(process, work.raw + b"\n")
                 code = process.wait()
             except BaseException:
                 group.cancel()
@@ -80,18 +82,34 @@ class ExecHandler:
             finally:
                 work.task = None
                 self._guardian.forget(process.pid)
+        if _ended_by_shutdown(code, work):
+            return RELEASED
         if code:
             how = f"exit {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
             lines = redact(tail.decode(errors="replace")).strip()[-_TAIL_CHARS:].splitlines()
             text = "\n".join([f"{how}: {lines[-1]}" if lines else how, *(lines if len(lines) > 1 else ())])
             raise _RefusedError(text) if code == GIVE_UP else PlainError(text)
+        return None
 
     def close(self) -> None:
         self._guardian.close()
 
 
-def _converse(process: "subprocess.Popen[bytes]", payload: bytes) -> bytes:
-    """Feed stdin and return the tail of stderr. `communicate` would keep all of it, and wait for daemons."""
+def _ended_by_shutdown(code: int, work: Work) -> bool:
+    """Whether the signal that is stopping the worker ended the command too, as a service manager's does."""
+    if -code not in _STOP_SIGNALS and code - 128 not in _STOP_SIGNALS:  # a shell reports signal N as 128 + N
+        return False
+    give_up_at = monotonic() + min(_STOP_NOTICE_S, work.remaining_ms / 2000)
+    while not work.stopping and monotonic() < give_up_at:
+        sleep(0.01)
+    return work.stopping
+
+
+def _feed_and_read(process: "subprocess.Popen[bytes]", payload: bytes) -> bytes:
+    """Write the payload to stdin, and return the tail of stderr.
+
+    `Popen.communicate` would keep all of stderr, and wait for any daemon that the command left holding it.
+    """
     stdin, stderr = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stderr)
     os.set_blocking(stdin.fileno(), False)
     events = select.poll()

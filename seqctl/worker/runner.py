@@ -57,6 +57,7 @@ class Runner:
             if work.outcome.kind == "failed":  # its source gave up on it without running it
                 self._conclude(work)
                 continue
+            work.runner = self
             work.deadline = deadline = now + work.timeout_ms / 1000
             if deadline < earliest:
                 earliest = deadline

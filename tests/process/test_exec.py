@@ -114,7 +114,7 @@ def test_commands_still_run_and_still_die_with_the_worker_after_its_guardian_was
     rig.put("first")
     worker = start(rig, f"if [ -e warm ]; then {FAMILY}; else touch warm; fi")
     rig.await_empty()
-    [guardian] = worker.family()
+    [guardian] = [process for process in worker.family() if "guardian.py" in " ".join(process.cmdline())]
     os.kill(guardian.pid, signal.SIGKILL)
     await_gone([guardian.pid])
     rig.put("second")
@@ -140,3 +140,26 @@ def test_a_missing_command_is_refused_before_any_attempt_is_used(rig):
     assert worker.wait() == 2
     assert "'./missing' is not found" in worker.output
     assert rig.left() == [0]
+
+
+@both_kinds
+@pytest.mark.parametrize("flags", [[], ["--processes", 1]], ids=["alone", "supervised"])
+def test_a_command_ended_by_the_signal_that_stops_its_worker_uses_no_attempt(rig, flags):
+    rig.configure(tries=1)
+    rig.put("slow")
+    worker = start(rig, FAMILY, *flags)
+    pids = family()
+    for process in worker.family():  # as systemd does, but with the worker last
+        process.terminate()
+    await_gone(pids)
+    assert worker.stop() == 0
+    assert (rig.left(), rig.given_up()) == ([0], [])
+    assert worker.logged("stopped")
+
+
+@any_store
+def test_a_command_that_is_terminated_while_its_worker_goes_on_uses_an_attempt(rig):
+    rig.configure(tries=1)
+    rig.put("terminated")
+    drain(rig, "kill -TERM $$")
+    assert rig.reasons()["terminated"].startswith("signal 15")
