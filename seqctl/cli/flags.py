@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from seqctl.cli import output
+from seqctl.cli import output, streams
 from seqctl.errors import InvalidInputError, UnreachableError, suggestion
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from seqctl.messages.driver import Driver
     from seqctl.settings import Settings
     from seqctl.stores import Stores
+
+_MAX_DIGITS = 15
 
 Command = Callable[..., Any]
 AppFlag = Annotated[str | None, typer.Option(metavar="A", help="Your App, as module:attribute (SEQ_APP).")]
@@ -34,7 +36,8 @@ class Given:
     settings: dict[str, Any] = field(default_factory=dict)
     json: bool = False
     debug: bool = False
-    exit_hard: bool = False
+    exit_hard: bool = False  # skip Python's clean-up, which would wait for the threads of handlers
+    before_exit: Callable[[], None] = lambda: None
 
 
 given = Given()
@@ -69,6 +72,15 @@ def _global_flags(
 GLOBAL_FLAGS = tuple(inspect.signature(_global_flags).parameters)
 
 
+def _refuse_huge_numbers(arguments: dict[str, Any]) -> None:
+    """Python's integers have no limit, but those of the stores and of its own C functions do."""
+    for name, value in arguments.items():
+        if isinstance(value, int) and abs(value) >= 10**_MAX_DIGITS:
+            raise InvalidInputError(
+                f"--{name.replace('_', '-')} takes a number of at most {_MAX_DIGITS} digits."
+            )
+
+
 def sharing(**groups: Command) -> Callable[[Command], Command]:
     """Give a command the parameters of other functions. Each one's result becomes the argument of its name."""
 
@@ -78,6 +90,7 @@ def sharing(**groups: Command) -> Callable[[Command], Command]:
 
         @wraps(function)
         def command(**arguments: Any) -> Any:
+            _refuse_huge_numbers(arguments)
             results = {name: groups[name](**{p: arguments.pop(p) for p in shared[name]}) for name in groups}
             return function(**arguments, **{name: result for name, result in results.items() if name in own})
 
@@ -120,7 +133,7 @@ def _declare(
             if not sys.stdout.closed:  # a handler can close it
                 sys.stdout.flush()
         except BrokenPipeError:  # in the middle of an export, which must not pass for a whole one
-            output.discard(sys.stdout)
+            streams.discard(sys.stdout.fileno())
             raise typer.Exit(1) from None
 
     text, _, example = inspect.cleandoc(function.__doc__ or "").format(**words).partition("Example:")

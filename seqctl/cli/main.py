@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,9 +12,9 @@ from typing import Annotated, Any
 import typer
 
 from seqctl import __version__
-from seqctl.cli import flags, output
+from seqctl.cli import flags, output, streams
 from seqctl.errors import SeqctlError
-from seqctl.policy.text import printable, redact
+from seqctl.policy.text import keep_secret, printable, redact
 
 # Each is a module of this package with a Typer app named `commands`, imported only when it is called.
 COMMANDS = (
@@ -30,6 +31,8 @@ COMMANDS = (
     "backoff",
     "completion",
 )
+
+_URL_WITH_PASSWORD = re.compile(r"""(--[\w-]+=)?[\s'"]*[\w+:]+://[^:/@]*:(?P<password>.+)@""")
 
 
 class _LazyGroup(flags.Group):
@@ -70,6 +73,9 @@ def seqctl(
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit code."""
     flags.reset(arguments)
+    for argument in arguments:  # an error may quote a misplaced DSN in a form that no longer looks like one
+        if url := _URL_WITH_PASSWORD.match(argument):
+            keep_secret(url["password"])
     try:
         code = typer.main.get_command(root).main(list(arguments), "seqctl", standalone_mode=False)
         return code if isinstance(code, int) else 0
@@ -77,6 +83,8 @@ def run(arguments: Sequence[str]) -> int:
         return 130
     except typer.TyperException as error:
         return _usage_error(error)
+    except streams.StdoutError:  # in the middle of an export, say; `main` gives the reason
+        return 1
     except Exception as error:
         if flags.given.debug:
             import traceback
@@ -101,13 +109,23 @@ def _usage_error(error: Any) -> int:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if os.getpid() == 1:
+        from seqctl.worker.reaper import fork_under_reaper
+
+        fork_under_reaper()
+    stdout = streams.install()
     gc.set_threshold(10_000)  # imports and batches make many objects and few cycles
     code = run(sys.argv[1:])
-    if flags.given.exit_hard:  # threads of the user's handlers would hold up an ordinary exit
-        with suppress(OSError, ValueError):
-            sys.stdout.flush()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    if stdout.error and stdout.error.errno not in streams.NO_READER:
+        output.fail(
+            f"Cannot write to stdout: {stdout.error.strerror}.\n"
+            "The output is incomplete, but any change that the command made stands."
+        )
+        code = code or 1
+    if flags.given.exit_hard:
+        flags.given.before_exit()
         os._exit(code)
     gc.freeze()  # saves the interpreter a last collection of everything that was imported
     sys.exit(code)

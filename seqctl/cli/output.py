@@ -1,13 +1,13 @@
 """Everything that reaches the terminal. Text is escaped here, so that no command has to remember to."""
 
 import json
-import os
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, TYPE_CHECKING, Any
 
+from seqctl.cli import streams
 from seqctl.policy.text import printable, redact
 
 if TYPE_CHECKING:
@@ -50,19 +50,15 @@ def console(stream: IO[str]) -> "Console":
 
 
 def _put(stream: IO[str], chunks: Iterable[str]) -> bool:
-    """Returns False once the reader has gone, as `head` does. The command goes on, to its own exit code."""
+    """Returns False if the stream is closed or full. The command goes on, so that it is not left half done."""
     try:
         for chunk in chunks:
             stream.write(chunk)
         stream.flush()
-    except BrokenPipeError:
-        discard(stream)
+    except OSError:
+        streams.discard(stream.fileno())
         return False
     return True
-
-
-def discard(stream: IO[str]) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _write(stream: IO[str], lines: Iterable[Line]) -> bool:

@@ -1,9 +1,11 @@
 """seqctl worker"""
 
+import atexit
 import gc
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,10 +14,18 @@ from seqctl.app import App
 from seqctl.cli import flags
 from seqctl.errors import InvalidInputError, StoreError
 from seqctl.handlers.loading import load_attribute
-from seqctl.monitor import names
 from seqctl.monitor.findings import left_waiting
+from seqctl.monitor.probes import has_pending_jobs, has_pending_work
 from seqctl.policy.units import parse_duration
 from seqctl.settings import VARIABLES, load_settings
+from seqctl.worker.log import Log
+from seqctl.worker.options import WorkerOptions
+from seqctl.worker.output import ProcessOutput
+from seqctl.worker.process import refuse_green_threads, taking_signals
+from seqctl.worker.reaper import adopts_orphans, fork_under_reaper
+from seqctl.worker.startup import build_when_store_is_up
+from seqctl.worker.supervised import LINE_VARIABLE, report_to_supervisor
+from seqctl.worker.supervisor import Supervisor, report_waiting
 
 if TYPE_CHECKING:
     from seqctl.worker.worker import Worker
@@ -23,6 +33,9 @@ if TYPE_CHECKING:
 commands = flags.new_app()
 
 _SILENT_LEASES = 2  # a child that is silent for this long has lost its work anyway
+_COLOUR_VARIABLE = (
+    "SEQCTL_SUPERVISOR_COLOUR"  # tells children, who write to a pipe, that a terminal is behind it
+)
 
 
 def load_app(*, imported: bool = True) -> App:
@@ -31,11 +44,11 @@ def load_app(*, imported: bool = True) -> App:
     settings = load_settings(**given)
     # Other apps in this process, and the commands that it runs, must find the same store.
     os.environ.update({VARIABLES.get(name, "SEQ_CONFIG"): str(value) for name, value in given.items()})
-    app = (
-        load_attribute(settings.app, settings.path and settings.path.parent)
-        if settings.app and imported
-        else App()
-    )
+    try:
+        folder = settings.path and settings.path.parent
+        app = load_attribute(settings.app, folder) if settings.app and imported else App()
+    finally:  # patching can also make the import itself fail, with an error that does not say why
+        refuse_green_threads()
     if not isinstance(app, App):
         raise InvalidInputError(f"{settings.app} is a {type(app).__name__}, not a seqctl.App.")
     if given:
@@ -84,77 +97,123 @@ def worker(
       seqctl worker --app tasks:app --concurrency 20
       seqctl worker -q thumbnails --exec ./resize.sh
     """
-    from seqctl.worker.assemble import WorkerOptions
-    from seqctl.worker.log import Log
-    from seqctl.worker.supervised import LINE_VARIABLE, report_to_supervisor
-    from seqctl.worker.supervisor import Supervisor
-
-    as_json = flags.given.json
-    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    log = Log(sys.stdout if as_json else sys.stderr, as_json=as_json, colour=colour)
-    choices = WorkerOptions(
-        queues=queue or (),
-        drain=drain,
-        burst=burst,
-        lease_ms=parse_duration(lease),
-        grace_ms=parse_duration(grace),
-        exec=exec,
-        http=http,
-        type=type,
-        log=log,
-        exec_stdout=2 if as_json else None,
-    )
-    supervised = LINE_VARIABLE in os.environ
+    if adopts_orphans():
+        fork_under_reaper()
     flags.note(app=app, concurrency=concurrency)
-    if processes and not supervised:
-        supervisor = Supervisor(
-            [sys.executable, "-m", "seqctl", *flags.given.arguments],
-            processes,
-            log,
-            silent_s=_SILENT_LEASES * choices.lease_ms / 1000 + 1,
-            grace_s=choices.grace_ms / 1000,
-            draining=drain or burst,
+    supervised = LINE_VARIABLE in os.environ
+    log, stdout = _open_log(supervised)
+    with taking_signals(_exit_before_work):
+        options = WorkerOptions(
+            queues=queue or (),
+            drain=drain,
+            burst=burst,
+            lease_ms=parse_duration(lease),
+            grace_ms=parse_duration(grace),
+            exec=exec,
+            http=http,
+            type=type,
+            log=log,
         )
-        if listen:
-            _serve(listen, load_app(imported=not choices.external), log, supervisor.trouble, None)
-        raise typer.Exit(supervisor.run())
-    loaded = load_app(imported=not choices.external)
-    if loaded.stores.backend == "memory":
-        log.note("warning", "SEQ_QUEUE=memory: only this process can send to it or see it.", level="warning")
-    running = loaded.worker(**vars(choices))
-    for name in choices.queues if choices.external and not type and loaded.stores.db else ():
-        if names.has_jobs(loaded.stores, name):
-            log.note(
-                "warning", f"{name} has jobs, but without --type this takes only messages", level="warning"
-            )
-    report_to_supervisor(running)
-    if listen and not supervised:
-        _serve(listen, loaded, log, running.unready, lambda: {running.id: running.report()})
-    _tune_interpreter()
-    flags.given.exit_hard = True
-    running.run()
+        if processes and not supervised:
+            raise typer.Exit(_supervise(processes, options, listen, stdout))
+        loaded, running = _build(options, None if supervised else listen)
+        if running is None:
+            return
+        report_to_supervisor(running)
+        _tune_interpreter()
+        flags.given.exit_hard = True
+        running.run()
     flags.given.exit_hard = running.left_code_running
     if running.drained and not supervised:
         _report_leftovers(loaded, running)
+
+
+def _open_log(supervised: bool) -> tuple[Log, int | None]:
+    """Make this process's output non-blocking. Returns the log, and the stdout to give to child workers."""
+    as_json = flags.given.json
+    if not supervised:
+        os.environ[_COLOUR_VARIABLE] = "1" if sys.stderr.isatty() and not os.environ.get("NO_COLOR") else ""
+    colour = bool(os.environ.get(_COLOUR_VARIABLE))
+    if sys.stderr is not sys.__stderr__:  # a program is running this command, and captures its output
+        return Log(sys.stdout if as_json else sys.stderr, as_json=as_json), None
+    output = ProcessOutput(as_json=as_json, relayed=supervised)
+    flags.given.before_exit = output.close
+    atexit.register(output.close)  # before the app is imported, so that it runs after the app's own
+    return Log(output.log, as_json=as_json, colour=colour), output.stdout
+
+
+def _exit_before_work() -> None:
+    """On a stop signal while no work is held. An exception could be swallowed by the app that is being imported."""
+    flags.given.before_exit()
+    os._exit(0)
+
+
+def _supervise(processes: int, options: WorkerOptions, listen: str | None, stdout: int | None) -> int:
+    supervisor = Supervisor(
+        [sys.executable, "-m", "seqctl", *flags.given.arguments],
+        processes,
+        options.log,
+        stdout=stdout,
+        silent_s=_SILENT_LEASES * options.lease_ms / 1000 + 1,
+        grace_s=options.grace_ms / 1000,
+        draining=options.drain or options.burst,
+    )
+    if listen:
+        _serve(listen, load_app(imported=not options.external), options.log, supervisor.last_error, None)
+    return supervisor.run()
+
+
+def _build(options: WorkerOptions, listen: str | None) -> tuple[App, "Worker | None"]:
+    """Import the app, serve its health, and make its worker. There is none if it was stopped before that."""
+    app, log = load_app(imported=not options.external), options.log
+    worker: Worker | None = None
+    if app.stores.backend == "memory":
+        log.note("warning", "SEQ_QUEUE=memory: only this process can send to it or see it.", level="warning")
+    if listen:
+        _serve(
+            listen,
+            app,
+            log,
+            lambda: worker.unready() if worker else "It is starting.",
+            lambda: {worker.id: worker.report()} if worker else {},
+        )
+    worker = build_when_store_is_up(
+        lambda: app.worker(**vars(options)),
+        app.stores,
+        log,
+        wait=not (options.drain or options.burst),
+        stopped=lambda: not report_waiting(),
+    )
+    if worker and options.external and not options.type:
+        with suppress(StoreError):  # a warning is no reason to fail
+            for name in filter(partial(has_pending_jobs, app.stores), options.queues):
+                log.note(
+                    "warning",
+                    f"{name} has jobs, but without --type this takes only messages",
+                    level="warning",
+                )
+    return app, worker
 
 
 def _report_leftovers(app: App, worker: "Worker") -> None:
     """A worker that ends by itself must not leave the impression that nothing is waiting."""
     queues = {queue for poller in worker.pollers for queue in poller.source.slots}
     with suppress(StoreError):  # the work is done, so this is no reason to fail
-        if left := left_waiting(app.stores, queues if worker.log.totals() else None):
+        worked = bool(worker.log.totals())  # if not, it may have been given the wrong queue, so look at all
+        if worked and not has_pending_work(app.stores, queues):
+            return  # without counting every queue in the store
+        if left := left_waiting(app.stores, queues if worked else None):
             worker.log.note("waiting", f"{left}. For the reason, run: seqctl status", level="warning")
 
 
 def _tune_interpreter() -> None:
-    """The process is ours here, which it is not in `app.run()`."""
+    """Process-wide settings, which `app.run()` must not change in a program that is not ours."""
     gc.freeze()  # what is loaded stays, so full collections need not walk it
-    sys.setswitchinterval(
-        0.0005
-    )  # a poller needs the GIL several times a round trip, and would wait 5 ms for each
+    # A poller needs the GIL several times a round trip, and by default would wait 5 ms for each.
+    sys.setswitchinterval(0.0005)
 
 
-def _serve(listen: str, app: App, log: Any, trouble: Any, reports: Any) -> None:
+def _serve(listen: str, app: App, log: Log, last_error: Any, reports: Any) -> None:
     from seqctl.monitor.server import Server
 
-    log.note("listening", Server(app.stores, app.settings, trouble, reports).start(listen))
+    log.note("listening", Server(app.stores, app.settings, last_error, reports).start(listen))

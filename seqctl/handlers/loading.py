@@ -26,6 +26,11 @@ def load_attribute(spec: str, folder: Path | None = None) -> Any:
         module = import_module(module_name)
     except SeqctlError:
         raise
+    except SystemExit as error:
+        raise InvalidInputError(
+            f"Importing {module_name} called sys.exit({error.code!r}). "
+            'Put the code that exits under `if __name__ == "__main__":`. --debug shows where.'
+        ) from error
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             nearby = suggestion(module_name, (path.stem for path in Path.cwd().glob("*.py")))

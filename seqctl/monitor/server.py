@@ -26,7 +26,7 @@ _TIMEOUT_S = 3.5
 
 
 class _Shared(Generic[T]):
-    """One reading for all who ask, kept for five times what it cost: scrapers cannot load the store."""
+    """Caches a read of the store for five times as long as it took, so that many scrapers cannot overload it."""
 
     def __init__(self, read: Callable[[], T]) -> None:
         self._read = read
@@ -67,8 +67,9 @@ def _refusal(status: int, code: str, message: str) -> web.Response:
 async def _guarded(
     secret: str | None, answer: Callable[[], Awaitable[web.Response]], request: web.Request
 ) -> web.Response:
-    given = request.headers.get("Authorization", "").encode(errors="surrogateescape")
-    if not secret or not hmac.compare_digest(given, f"Bearer {secret}".encode(errors="surrogateescape")):
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    given, wanted = (text.encode(errors="surrogateescape") for text in (token, secret or ""))
+    if not (wanted and scheme.lower() == "bearer" and hmac.compare_digest(given, wanted)):
         return _refusal(401, "UNAUTHORIZED", "The bearer token is missing or wrong.")
     return await answer()
 
@@ -87,18 +88,18 @@ def _bind(listen: str) -> socket.socket:
 
 
 class Server:
-    """`trouble` and `reports` are those of the worker in this process; without them, it speaks for the fleet."""
+    """`last_error` and `reports` describe this process's worker. Without `reports`, metrics cover every live one."""
 
     def __init__(
         self,
         stores: Stores,
         settings: Settings,
-        trouble: Callable[[], str | None] = lambda: None,
+        last_error: Callable[[], str | None] = lambda: None,
         reports: Callable[[], Mapping[str, Report]] | None = None,
     ) -> None:
         self._stores = stores
         self._settings = settings
-        self._trouble = trouble
+        self._last_error = last_error
         self._reports = reports
         self._overview = _Shared(partial(look, stores, in_worker=reports is not None))
         self._ping = _Shared(self._reach)
@@ -156,7 +157,7 @@ class Server:
         # Anyone may ask, so the reason names no host.
         try:
             await self._ping.get()
-            reason = self._trouble() and "the worker is not taking work; its log says why"
+            reason = self._last_error() and "the worker is not taking work; its log says why"
         except SeqctlError as error:
             reason = (
                 "the store is unreachable"

@@ -1,7 +1,6 @@
 """The worker's log and counts: a line for each item while there are few, then a summary each second."""
 
 import json
-import sys
 import threading
 import time
 from bisect import bisect_left
@@ -13,6 +12,7 @@ from typing import IO, Any
 from seqctl.policy.text import headline, printable, redact
 from seqctl.policy.units import format_duration, format_time
 from seqctl.work import Handler, Work
+from seqctl.worker.output import background_stderr
 from seqctl.worker.registry import DURATION_BUCKETS_S, Tally
 
 _LINES_A_SECOND = 20
@@ -44,7 +44,7 @@ class Log:
 
     @classmethod
     def default(cls) -> "Log":
-        return cls(sys.stderr)
+        return cls(background_stderr())
 
     def count(self, handlers: Sequence[Handler]) -> None:
         self.tallies |= {handler: Tally(handler.kind, handler.name, handler.queue) for handler in handlers}

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from seqctl.errors import InvalidInputError
+
 _in_forked_child: list[Callable[[], None]] = []
 
 
@@ -34,7 +36,7 @@ def after_fork(action: Callable[[], None]) -> Iterator[None]:
 
 
 def end_forked_child(error: BaseException | None) -> NoReturn:
-    """A handler's child has left the handler. It ends as a script would, instead of becoming a second worker."""
+    """Exit a process that a handler forked and that returned from it. Otherwise it would go on as a second worker."""
     code = 1
     try:
         if error is None or (isinstance(error, SystemExit) and isinstance(error.code, int | None)):
@@ -46,11 +48,35 @@ def end_forked_child(error: BaseException | None) -> NoReturn:
         os._exit(code & 255)
 
 
+class _StopRequests:
+    """A signal handler that reports the first stop signal, and each SIGTERM or SIGINT after the first of those.
+
+    SIGHUP never counts as a repeat: a closing terminal sends it twice, and systemd may send it with SIGTERM.
+    """
+
+    def __init__(self, report: Callable[[], None]) -> None:
+        self._report = report
+        self._seen: list[int] = []
+
+    def __call__(self, number: int, frame: object) -> None:
+        is_repeat = number != signal.SIGHUP and any(seen != signal.SIGHUP for seen in self._seen)
+        self._seen.append(number)
+        if is_repeat or len(self._seen) == 1:
+            self._report()
+
+
 @contextmanager
 def taking_signals(on_signal: Callable[[], None]) -> Iterator[None]:
-    """SIGTERM and SIGINT. A handler's children get the old behaviour back, so that they can be terminated."""
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: on_signal()) for number in numbers}
+    """Call `on_signal` for SIGTERM, SIGINT and SIGHUP. Does nothing outside the main thread.
+
+    SIGHUP is left alone if it is ignored, as under nohup, or if the program has its own handler for it. A forked
+    child gets the previous handlers back, so that it can be terminated.
+    """
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if (hangup := signal.getsignal(signal.SIGHUP)) == signal.SIG_DFL or isinstance(hangup, _StopRequests):
+        numbers.append(signal.SIGHUP)
+    requests, is_main = _StopRequests(on_signal), threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, requests) for number in numbers if is_main}
 
     def restore() -> None:
         for number, handler in before.items():
@@ -63,11 +89,28 @@ def taking_signals(on_signal: Callable[[], None]) -> Iterator[None]:
         restore()
 
 
+def refuse_green_threads() -> None:
+    """A worker needs real threads. With gevent's or eventlet's in their place, it would hang at its start."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if gevent and gevent.is_module_patched("threading"):
+        call = "gevent's patch_all()"
+    elif eventlet and any(map(eventlet.is_monkey_patched, ("thread", "select"))):
+        call = "eventlet's monkey_patch()"
+    else:
+        return
+    raise InvalidInputError(
+        f"A worker needs real threads, and {call} has replaced them.\n"
+        "Move that call to a module that only the web server imports, such as wsgi.py.\n"
+        "Enqueueing from a patched process works."
+    )
+
+
 @contextmanager
 def own_loop() -> Iterator[asyncio.AbstractEventLoop]:
     """An event loop on a thread. It goes on if a handler stops it, or calls sys.exit() in a task of its own."""
     import uvloop
 
+    refuse_green_threads()
     loop, ended = uvloop.new_event_loop(), threading.Event()
 
     def serve() -> None:

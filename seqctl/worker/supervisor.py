@@ -6,12 +6,13 @@ import signal
 import socket
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from time import monotonic
 
 from seqctl.handlers.guardian import Guardian, kill_group
 from seqctl.worker.log import Log
+from seqctl.worker.process import taking_signals
 from seqctl.worker.supervised import DRAINED, LINE_VARIABLE
 
 _START_WITHIN_S = 300  # importing an app can be slow
@@ -20,25 +21,46 @@ _MAX_RESTART_DELAY_S = 30
 _EXIT_WITHIN_S = 8  # after the grace
 _ORPHAN_EXIT_S = 4  # how long a child may outlive a supervisor that was killed
 _USAGE = 2
+_WAITING = b"?"  # from a child that is alive, but waits for its store and so is not working yet
+
+
+def report_waiting() -> bool:
+    """In a child that waits for its store: ask the supervisor for more time. False if the supervisor has gone."""
+    try:
+        if descriptor := os.environ.get(LINE_VARIABLE):
+            os.write(int(descriptor), _WAITING)
+    except OSError:
+        return False
+    return True
 
 
 @dataclass
 class _Child:
     process: "subprocess.Popen[bytes] | None" = None
-    line: socket.socket | None = None
+    channel: socket.socket | None = None
     started_at: float = 0.0
     answer_by: float = 0.0
     restart_at: float = 0.0
     quick_deaths: int = 0
-    drained: bool = False  # exit code 0 does not show it: a handler can call os._exit(0)
+    working: bool = False
+    drained: bool = False  # it said that no work is left; exit code 0 could be a handler's os._exit(0)
     finished: bool = False
 
 
 class Supervisor:
     def __init__(
-        self, command: Sequence[str], count: int, log: Log, *, silent_s: float, grace_s: float, draining: bool
+        self,
+        command: Sequence[str],
+        count: int,
+        log: Log,
+        *,
+        stdout: int | None,
+        silent_s: float,
+        grace_s: float,
+        draining: bool,
     ) -> None:
         self._command = command
+        self._stdout = stdout
         self._children = [_Child() for _ in range(count)]
         self._log = log
         self._silent_s = silent_s
@@ -50,30 +72,29 @@ class Supervisor:
         self._exit_code = 0
         self._guardian = Guardian(_ORPHAN_EXIT_S)
 
-    def trouble(self) -> str | None:
-        return None if any(child.process for child in self._children) else "No worker process is running."
+    def last_error(self) -> str | None:
+        """Why no work is being taken; None when it is."""
+        if self._stopping:
+            return "It is stopping."
+        return None if any(child.working for child in self._children) else "No worker process is working."
 
     def run(self) -> int:
         """Returns the exit code: zero only if every child's last end was clean."""
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, self._on_signal)
         looked_at = monotonic()
-        try:
+        with taking_signals(self._on_signal), closing(self._guardian):
             while not all(child.finished for child in self._children):
                 away_s = (now := monotonic()) - looked_at
                 looked_at = now
                 for child in self._children:
-                    if away_s > 1:  # we were stopped, and perhaps so were they
+                    if away_s > 1:  # this process was suspended; so may the child have been
                         child.answer_by += away_s
                     self._tend(child, now)
-                lines = {child.line: child for child in self._children if child.line}
-                for line in select.select(list(lines), [], [], 0.1)[0]:
-                    self._listen(lines[line], line)
-        finally:
-            self._guardian.close()
+                channels = {child.channel: child for child in self._children if child.channel}
+                for channel in select.select(list(channels), [], [], 0.1)[0]:
+                    self._listen(channels[channel], channel)
         return 130 if self._signals > 1 else self._exit_code
 
-    def _on_signal(self, number: int, frame: object) -> None:
+    def _on_signal(self) -> None:
         self._signals += 1
         self._stop(0 if self._signals > 1 else self._grace_s + _EXIT_WITHIN_S)
 
@@ -87,14 +108,16 @@ class Supervisor:
     def _stopping(self) -> bool:
         return self._kill_at < float("inf")
 
-    def _listen(self, child: _Child, line: socket.socket) -> None:
+    def _listen(self, child: _Child, channel: socket.socket) -> None:
         with suppress(ConnectionError, BlockingIOError):
-            if words := line.recv(1 << 16):
+            if words := channel.recv(1 << 16):
                 child.drained |= DRAINED in words
-                self._ever_worked, child.answer_by = True, monotonic() + self._silent_s
+                child.working = not words.endswith(_WAITING)
+                self._ever_worked |= child.working
+                child.answer_by = monotonic() + (self._silent_s if child.working else _START_WITHIN_S)
                 return
-        line.close()
-        child.line = None
+        channel.close()
+        child.channel = None
 
     def _tend(self, child: _Child, now: float) -> None:
         if child.process is None:
@@ -114,8 +137,8 @@ class Supervisor:
             child.process.kill()
 
     def _spawn(self, child: _Child) -> None:
-        child.line, theirs = socket.socketpair()
-        child.line.setblocking(False)  # a handler's own child may keep the other end open
+        child.channel, theirs = socket.socketpair()
+        child.channel.setblocking(False)  # a handler's own child may keep the other end open
         with theirs:
             # Its own process group, or Ctrl-C would reach it twice: from the terminal, and from us.
             child.process = subprocess.Popen(
@@ -123,6 +146,7 @@ class Supervisor:
                 env=os.environ | {LINE_VARIABLE: str(theirs.fileno())},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
+                stdout=self._stdout,
                 process_group=0,
             )
         self._guardian.watch(child.process.pid)
@@ -134,11 +158,12 @@ class Supervisor:
     def _ended(self, child: _Child, pid: int, code: int) -> None:
         kill_group(pid)  # whatever its handlers started
         self._guardian.forget(pid)
-        if child.line:
-            self._listen(child, child.line)
-        if child.line:
-            child.line.close()
-        child.process = child.line = None
+        if child.channel:
+            self._listen(child, child.channel)
+        if child.channel:
+            child.channel.close()
+        child.process = child.channel = None
+        child.working = False
         if self._stopping or (code == 0 and self._draining and child.drained):
             child.finished = True
             if code not in (0, -signal.SIGTERM):  # SIGTERM ends one that had not started working

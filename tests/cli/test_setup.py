@@ -172,7 +172,11 @@ def test_an_unreachable_store_exits_3(seqctl):
             ["--db", f"postgres://{place}/x"],
             ["--backend", "redis", "--redis", f"redis://{place}"],
         ):
-            for command in (["queues", "stats"], ["worker", "-q", "q", "--exec", "true"], ["init"]):
+            for command in (
+                ["queues", "stats"],
+                ["worker", "-q", "q", "--exec", "true", "--burst"],
+                ["init"],
+            ):
                 assert "Cannot reach" in seqctl(*command, *flags, code=3).err
 
 

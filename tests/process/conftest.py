@@ -1,7 +1,8 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.process.project import Project
 from tests.process.rig import Rig
 from tests.support.proxy import Proxy
 from tests.support.servers import Postgres, Redis
@@ -27,3 +28,9 @@ def rig(request, clean_environment):
 def proxy(rig):
     with Proxy(rig.server.port) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def project(sqlite_dsn, clean_environment):
+    with closing(Project(sqlite_dsn)) as project:
+        yield project

@@ -91,9 +91,9 @@ def test_a_store_that_returns_within_the_grace_still_gets_the_answers(rig, proxy
 
 
 @lanes("jobs-postgres", "messages-redis")
-def test_a_store_that_was_never_reachable_is_exit_code_3(rig):
+def test_a_store_that_was_never_reachable_ends_a_drain_with_exit_code_3(rig):
     holder, port = reserve_port()
     with holder:
-        worker = rig.start(dsn=rig.dsn.replace(f"{HOST}:{rig.server.port}", f"{HOST}:{port}"))
+        worker = rig.start("--drain", dsn=rig.dsn.replace(f"{HOST}:{rig.server.port}", f"{HOST}:{port}"))
         assert worker.wait() == 3
     assert "Cannot reach" in worker.output
