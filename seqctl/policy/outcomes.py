@@ -37,6 +37,7 @@ STALE = Outcome("stale")
 RELEASED = Outcome("released")
 
 _MAX_FRAMES = 40
+_MAX_GROUP_ERRORS = 10
 _stacks: dict[object, str] = {}
 
 
@@ -48,19 +49,64 @@ class AttemptTimeoutError(TimeoutError, PlainError):
     """The attempt ran past its timeout."""
 
 
+def _errors_in(error: BaseException) -> list[BaseException]:
+    """The errors inside an exception group, such as a TaskGroup raises, at any depth; or else the error itself."""
+    found, waiting = [], [error]
+    while waiting:
+        error = waiting.pop()
+        if isinstance(error, BaseExceptionGroup) and not isinstance(
+            error, NonRetryableError | RetryAfterError
+        ):
+            waiting += error.exceptions
+        else:
+            found.append(error)
+    return found
+
+
+def is_final(error: BaseException | None) -> bool:
+    """Whether to give up at once. One such error in a group is enough, since every retry would meet it again."""
+    return error is not None and any(isinstance(inner, NonRetryableError) for inner in _errors_in(error))
+
+
+def _requested_delay_ms(error: BaseException) -> float | None:
+    """The longest wait that a RetryAfterError asks for."""
+    asked = (
+        getattr(inner, "delay_ms", None) for inner in _errors_in(error) if isinstance(inner, RetryAfterError)
+    )
+    return max((delay_ms for delay_ms in asked if isinstance(delay_ms, int | float)), default=None)
+
+
 def describe(error: BaseException) -> str:
-    """The text stored for an error."""
+    """The text stored for an error. For a group, it is a line for each distinct error inside.
+
+    The first line gives the cause, so it is the error that decided the outcome, whichever task failed first.
+    """
+    if not isinstance(error, BaseExceptionGroup):
+        return storable(_message(error))
+    ranked = sorted({(_rank(inner), _message(inner)) for inner in _errors_in(error)})
+    lines = [message for _, message in ranked[:_MAX_GROUP_ERRORS]]
+    if len(ranked) > len(lines):
+        lines.append(f"and {len(ranked) - len(lines):,} more")
+    return storable("\n".join(lines))
+
+
+def _rank(error: BaseException) -> int:
+    kinds = (NonRetryableError, RetryAfterError, Exception, BaseException)
+    return next(rank for rank, kind in enumerate(kinds) if isinstance(error, kind))
+
+
+def _message(error: BaseException) -> str:
     try:
         message = str(error)
     except BaseException:
         message = "(its __str__ raised)"
     if not message or not isinstance(error, NonRetryableError | RetryAfterError | PlainError):
         message = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return storable(message)
+    return message
 
 
 def _stack(frames: TracebackType | None) -> str:
-    """In an outage thousands fail at the same place, and formatting it takes longer than all else."""
+    """Format a stack, with a cache: formatting is slow, and in an outage thousands fail at the same place."""
     places, frame = [], frames
     while frame:
         places.append((frame.tb_frame.f_code.co_filename, frame.tb_lineno, frame.tb_lasti))
@@ -92,12 +138,12 @@ def _traceback(error: BaseException) -> str | None:
 
 def after_failure(error: BaseException, attempt: int, backoff: Backoff, *, offline: bool = False) -> Outcome:
     """What follows when attempt number `attempt` raises `error`."""
-    final = isinstance(error, NonRetryableError)
+    final = is_final(error)
     failure = Outcome("failed", 0, describe(error), _traceback(error), error)
     if offline and not final:
         return failure._replace(kind="offline")
     if final or attempt >= backoff.max_attempts:
         return failure
-    chosen = getattr(error, "delay_ms", None) if isinstance(error, RetryAfterError) else None
-    delay_ms = chosen if isinstance(chosen, int | float) else backoff.delay(attempt, random.random())
+    if (delay_ms := _requested_delay_ms(error)) is None:
+        delay_ms = backoff.delay(attempt, random.random())
     return failure._replace(kind="retry", delay_ms=clamp_delay(delay_ms))
