@@ -67,6 +67,10 @@ def test_a_misplaced_dsn_is_not_echoed_with_its_password(lite, words):
 
 
 def test_a_program_that_never_closes_its_app_exits_quietly(postgres_dsn):
-    code = f"import os, seqctl; os.app = seqctl.App({postgres_dsn!r}); os.app.stores.prepare()"
+    code = (
+        "import sys, seqctl, seqctl.db.postgres as module\n"
+        f"module.app = seqctl.App({postgres_dsn!r}); module.app.stores.prepare()\n"
+        "sys.kept = module  # so the app lives until Python empties the modules that are left"
+    )
     result = subprocess.run([sys.executable, "-X", "dev", "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.process.rig import Rig, both_kinds
+from tests.process.rig import Rig, both_kinds, lanes
 from tests.support.servers import Postgres, Redis
 
 
@@ -55,3 +55,10 @@ def test_the_password_is_in_no_log_or_stored_error_over_tls_and_through_an_outag
             rig.close()
     assert "cannot use" in record.error
     assert not re.search("hunter|xyzzy", worker.output + str(record.as_json()))
+
+
+@lanes("jobs-postgres", "jobs-sqlite")
+def test_a_drain_that_did_work_still_names_what_it_left_in_its_queue(rig):
+    rig.put("done")
+    rig.put("left", to="unhandled")
+    assert "1 job in default (unhandled)" in rig.drain().logged("waiting")[0]["message"]

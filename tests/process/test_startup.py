@@ -68,3 +68,12 @@ def test_what_waiting_cannot_mend_ends_the_worker(rig):
             worker = rig.start("-q", "q", "--exec", "true", *flags, app=False)
             assert worker.wait(20) == 3
             assert reason in worker.output
+
+
+@any_store
+def test_the_bearer_scheme_may_be_written_in_any_case(rig):
+    worker = rig.start("--listen", "127.0.0.1:0", env={"SEQ_ADMIN_TOKEN": "Token-1"}).ready()
+    url = worker.logged("listening")[0]["message"] + "/metrics"
+    headers = ["bearer Token-1", "Bearer Token-1", "Bearer token-1", "Basic Token-1"]
+    requests = [urllib.request.Request(url, headers={"Authorization": header}) for header in headers]
+    assert [status(request) for request in requests] == [200, 200, 401, 401]
