@@ -214,7 +214,7 @@ class App:
         given = check_all(options, ENQUEUE)
         function = self.declared.jobs.get(check("type", type))
         if function:
-            function.check(raws, f"job type {type!r}")
+            function.check(raws, f"job type {type!r}", many)
         if "queue" not in given:
             declared = function and function.options.get("queue", "default")
             given["queue"] = self.settings.types.get(type, {}).get("queue", declared)

@@ -1,7 +1,7 @@
 """A user's function: whether it can be a handler, and the type of its payload."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -10,7 +10,7 @@ import msgspec
 from seqctl.errors import InvalidInputError
 from seqctl.job import Job
 from seqctl.message import Message
-from seqctl.policy import payloads
+from seqctl.policy import lossless, models, payloads, rebuilt
 from seqctl.policy.options import Options
 from seqctl.work import Work
 
@@ -38,13 +38,14 @@ class Function:
         self.call = call
         self.options = given
         self.is_async = inspect.iscoroutinefunction(call)
+        self._kind: Any = Any
         self._decode: Callable[[bytes], Any] | None = None
 
     @property
     def decode(self) -> Callable[[bytes], Any]:
         """Checks payloads against the T of a `Job[T]` or `Message[T]` annotation, resolved on first use."""
         if self._decode is None:
-            kind = self._payload_type()
+            kind = self._kind = self._payload_type()
             try:
                 self._decode = payloads.decoder(kind)
             except (TypeError, NameError) as error:
@@ -68,10 +69,22 @@ class Function:
         origin = get_origin(hint)
         return get_args(hint)[0] if isinstance(origin, type) and issubclass(origin, Work) else Any
 
-    def check(self, raws: Iterable[bytes], name: str) -> None:
-        if (decode := self.decode) is not payloads.decode:
+    def check(self, raws: Sequence[bytes], name: str, values: Sequence[Any] = ()) -> None:
+        """Refuse payloads that would not reach this handler as they are. `values` are what `raws` encode."""
+        decode, kinds = self.decode, set(map(type, values))
+        if decode is payloads.decode:
+            # `encode` lets a class with a `bytes` field through, but this handler will not rebuild the class.
+            lossless.check(values if kinds - {dict} else (), typed=False)
+            return
+        if kinds == {self._kind} and models.is_model(self._kind):
+            return  # `encode` has rebuilt and compared each one
+        for number, raw in enumerate(raws, 1):
             try:
-                for raw in raws:
-                    decode(raw)
+                problem = rebuilt.difference(raw, decode(raw))
             except msgspec.ValidationError as error:
-                raise InvalidInputError(f"The payload does not fit {name}: {error}.") from None
+                problem = str(error)
+            if problem:
+                which = f"Payload {number}" if len(raws) > 1 else "The payload"
+                raise InvalidInputError(
+                    f"{which} does not fit {name}: {problem}{'' if problem[-1] == '?' else '.'}"
+                )

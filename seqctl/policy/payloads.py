@@ -3,19 +3,20 @@
 import math
 import re
 from collections.abc import Callable, Iterable
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 
 from seqctl.errors import InvalidInputError
-from seqctl.policy import models
+from seqctl.policy import lossless, models
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 
 _NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 _TOO_DEEP = f"The payload is nested past the limit of {MAX_DEPTH} levels. Flatten it."
-_encode = msgspec.json.Encoder(enc_hook=models.dump).encode
+_BATCH = 500  # few enough to stay in the processor's cache between the passes over them
 decode: Callable[[bytes | str], Any] = msgspec.json.Decoder().decode
 
 
@@ -36,55 +37,81 @@ def decoder(kind: Any) -> Callable[[bytes], Any]:
 
 def encode(payload: Any, *, allow_nul: bool = True) -> bytes:
     """Compact JSON on one line. Postgres cannot hold NUL in a message, so no backend accepts it there."""
+    raw = _to_json(payload)
+    if len(raw) > 2 * MAX_DEPTH or b"\\u0000" in raw:
+        _check_limits([raw], allow_nul)
+    if not _comes_back_equal(payload, raw):
+        lossless.check([payload])
+    return raw
+
+
+def encode_all(payloads: Iterable[Any], *, allow_nul: bool = True) -> list[bytes]:
+    """Like `encode` for each, but checked in batches, which is several times faster."""
+    if isinstance(payloads, str | bytes | dict):
+        raise InvalidInputError(f"Expected a list of payloads, not one {type(payloads).__name__}.")
+    raws: list[bytes] = []
+    remaining = iter(payloads)
+    while True:
+        start, batch = len(raws), []
+        try:
+            for payload in islice(remaining, _BATCH):
+                batch.append(payload)
+                raws.append(_to_json(payload))  # at once: a generator may change this object for the next one
+            if not batch:
+                return raws
+            _check_limits(raws[start:], allow_nul)
+            lossless.check(batch)
+        except InvalidInputError:
+            for number, payload in enumerate(batch, start + 1):  # again, singly, to say which one it was
+                try:
+                    encode(payload, allow_nul=allow_nul)
+                except InvalidInputError as error:
+                    raise InvalidInputError(f"Payload {number}: {error}") from None
+            raise
+
+
+def _to_json(payload: Any) -> bytes:
     try:
-        raw = _encode(payload)
+        return models.to_json(payload)
     except RecursionError:
         raise InvalidInputError(_TOO_DEEP) from None
     except UnicodeEncodeError:
         raise InvalidInputError("The payload holds a lone surrogate, which is not valid text.") from None
     except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:
         raise InvalidInputError(f"The payload is not JSON: {error}.") from None
-    if len(raw) > MAX_BYTES:
+
+
+def _comes_back_equal(payload: Any, raw: bytes) -> bool:
+    """The quickest proof that a single payload of JSON's own types has lost nothing."""
+    try:
+        return type(payload) is dict and bool(decode(raw) == payload)
+    except ValueError:  # a number that only `decode_exactly` can hold
+        return False
+
+
+def _check_limits(raws: list[bytes], allow_nul: bool) -> None:
+    if (size := max(map(len, raws))) > MAX_BYTES:
         raise InvalidInputError(
-            f"The payload is {len(raw):,} bytes, over the limit of 1 MiB. Store it elsewhere and pass its id."
+            f"The payload is {size:,} bytes, over the limit of 1 MiB. Store it elsewhere and pass its id."
         )
-    # The encoder writes NaN as null, and deep nesting takes many brackets: most payloads need no walk.
-    if b"null" in raw or (len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH):
-        _check_values(msgspec.to_builtins(payload, str_keys=True, enc_hook=_plain))
-    if not allow_nul and b"\\u0000" in raw and _NUL.search(raw):
+    if size > 2 * MAX_DEPTH:  # each level takes two brackets
+        for raw in raws:
+            if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
+                _check_depth(raw)
+    if not allow_nul and b"\\u0000" in b"".join(raws) and any(map(_NUL.search, raws)):
         raise InvalidInputError("A message cannot hold a NUL character. Remove it, or encode it as base64.")
-    return raw
 
 
-def encode_all(payloads: Iterable[Any], *, allow_nul: bool = True) -> list[bytes]:
-    if isinstance(payloads, str | bytes | dict):
-        raise InvalidInputError(f"Expected a list of payloads, not one {type(payloads).__name__}.")
-    raws: list[bytes] = []
-    for payload in payloads:
-        try:
-            raws.append(encode(payload, allow_nul=allow_nul))
-        except InvalidInputError as error:
-            raise InvalidInputError(f"Payload {len(raws) + 1}: {error}") from None
-    return raws
-
-
-def _plain(value: Any) -> Any:
-    return "" if isinstance(value, msgspec.Raw) else models.dump(value)
-
-
-def _check_values(value: Any) -> None:
-    level = [value]
-    for depth in range(MAX_DEPTH + 1):
-        inner: list[Any] = []
-        for item in level:
-            if isinstance(item, dict | list | tuple):
-                if depth == MAX_DEPTH:
-                    raise InvalidInputError(_TOO_DEEP)
-                inner += item.values() if isinstance(item, dict) else item
-            elif isinstance(item, float) and not math.isfinite(item):
-                raise InvalidInputError(f"The payload holds {item}, and JSON has no NaN or Infinity.")
-        if not (level := inner):
+def _check_depth(raw: bytes) -> None:
+    level = [parse(raw)]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [
+            item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)
+        ]
+        if not containers:
             return
+        level = list(chain.from_iterable(containers))
+    raise InvalidInputError(_TOO_DEEP)
 
 
 def parse(text: bytes | str) -> Any:
