@@ -70,6 +70,11 @@ def _check_objects(kind: Any, values: Collection[Any], typed: bool) -> None:
     """Dataclasses, Structs and attrs classes, which the handler gets by calling the class again."""
     if not (names := rebuilt.fields_of(kind).values()):
         return  # a plain conversion, or a Pydantic model, which is checked when it is encoded
+    for field in getattr(kind, "__attrs_attrs__", ()):
+        if field.init and field.name.startswith("_"):  # msgspec leaves these out
+            raise InvalidInputError(
+                f"{kind.__name__}.{field.name} would be lost, as it is private. Rename it."
+            )
     try:
         for name in names:
             check([getattr(value, name, None) for value in values], typed)

@@ -16,7 +16,7 @@ REASONS = {
     "exit": "SystemExit",
     "generator_exit": "GeneratorExit",
     "stop_iteration": "StopIteration",
-    "group": "BaseExceptionGroup",
+    "group": "ValueError\nSystemExit",
     "unspeakable": "Unspeakable",
     "evasive": "raised",
 }

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple, TypedDict
 from uuid import UUID
 
+import attrs
 import msgspec
 import pytest
 from pydantic import AliasChoices, BaseModel, Field, HttpUrl, RootModel, field_validator, model_validator
@@ -77,6 +78,11 @@ class File:
     body: bytes = b""
     pages: dict[int, str] = field(default_factory=dict)
     extra: Any = None
+
+
+@attrs.define
+class Account:
+    _balance: int = 0
 
 
 class Row(TypedDict):
@@ -156,6 +162,7 @@ def test_what_is_accepted_arrives_as_documented(harness, kind, given, arrives):
         ({1: "a", "1": "b"}, "one value would be lost"),
         ({"a": {7: "a"}}, "key of type int"),
         ({date(2026, 1, 31): 1}, "key of type date"),
+        (Account(5), "_balance would be lost"),
         ([Ratio("nan")], "NaN"),
         (Refund(1, amount=float("inf")), "Infinity"),
         (Price(5), r"Price alters it: `\$.cents`"),
