@@ -138,7 +138,7 @@ def _secret_after(named: re.Match[str]) -> tuple[int, int] | None:
         pattern = _BARE_IN_QUERY if in_query else _WHOLE_WORD if name.isupper() else _BARE
     if (value := pattern.match(text, start)) is None:
         return None
-    closing = "" if pattern is _HEADER_VALUE else ",;)]}'\""
+    closing = "" if pattern is _HEADER_VALUE else ".,;)]}'\""
     return start, start + (len(value[0].rstrip(closing)) or len(value[0]))
 
 

@@ -65,6 +65,7 @@ me:«hunter22»@db:5432/shop
 host=db password=«hunter22» user=me
 host=db password = «hunter22» sslpassword='«a \' b»' user=me
 'host=db password=«a\ b;c»'
+There is no command 'host=db password=«hunter22»'. See --help
 Server=db;Pwd=«hunter22»;Database=shop
 jdbc:postgresql://db/shop?user=me&password=«hunter22»
 """.strip().splitlines()
