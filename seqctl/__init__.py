@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from seqctl.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from seqctl.app import App as App
     from seqctl.errors import InvalidInputError as InvalidInputError
@@ -11,17 +13,15 @@ if TYPE_CHECKING:
     from seqctl.errors import SeqctlError as SeqctlError
     from seqctl.errors import StoreError as StoreError
     from seqctl.errors import UnreachableError as UnreachableError
-    from seqctl.handlers.registry import JobType as JobType
     from seqctl.job import Job as Job
+    from seqctl.job_type import JobType as JobType
     from seqctl.jobs.events import Event as Event
     from seqctl.jobs.network import NetworkMonitor as NetworkMonitor
     from seqctl.message import Message as Message
     from seqctl.messages.rows import Row as Row
+    from seqctl.options import Rate as Rate
     from seqctl.policy.http import classify_response as classify_response
     from seqctl.policy.http import parse_retry_after as parse_retry_after
-    from seqctl.policy.rate import Rate as Rate
-
-__version__ = "0.1.0"
 
 # Names load on first use, so that a command pays only for the modules it needs.
 _MODULES = {
@@ -29,11 +29,11 @@ _MODULES = {
     "Event": "jobs.events",
     "InvalidInputError": "errors",
     "Job": "job",
-    "JobType": "handlers.registry",
+    "JobType": "job_type",
     "Message": "message",
     "NetworkMonitor": "jobs.network",
     "NonRetryableError": "errors",
-    "Rate": "policy.rate",
+    "Rate": "options",
     "RetryAfterError": "errors",
     "Row": "messages.rows",
     "SeqctlError": "errors",

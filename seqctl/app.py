@@ -1,36 +1,45 @@
-"""What a user's program calls: registering handlers, producing work, and running the worker."""
+"""What a user's program calls. It registers handlers, and hands everything else to the client or the worker."""
 
 import asyncio
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from seqctl.db import adapters
-from seqctl.db.database import Clock, Plan
+from seqctl.client import Client
+from seqctl.db.database import Clock
 from seqctl.errors import InvalidInputError
 from seqctl.handlers.function import Function
-from seqctl.handlers.registry import Consumer, HandlerRegistry, JobType, make_schedule
-from seqctl.job import Job, Payload
-from seqctl.jobs import enqueue as producing
-from seqctl.jobs.events import Event, Events
+from seqctl.handlers.registry import HandlerRegistry, make_consumer, make_schedule
+from seqctl.job import Job
+from seqctl.job_type import JobType
+from seqctl.jobs.events import Events
 from seqctl.jobs.network import NetworkMonitor
 from seqctl.message import Message
 from seqctl.messages.driver import Driver
 from seqctl.messages.rows import Row
-from seqctl.policy import payloads as json
-from seqctl.policy.backoff import Backoff
+from seqctl.options import (
+    ConsumerOptions,
+    Duration,
+    EnqueueManyOptions,
+    EnqueueOptions,
+    JobOptions,
+    RunOptions,
+    ScheduleJobOptions,
+    ScheduleOptions,
+    SweepOptions,
+)
 from seqctl.policy.ids import row_id
-from seqctl.policy.options import CONSUMER, ENQUEUE, JOB, check, check_all
-from seqctl.policy.outcomes import COMPLETED, Outcome, PlainError, after_failure
+from seqctl.policy.options import CONSUMER, JOB, check, check_all
+from seqctl.policy.outcomes import PlainError
 from seqctl.records import Scope
 from seqctl.settings import Settings, load_settings
 from seqctl.stores import Stores
+from seqctl.work.context import Payload
 
 if TYPE_CHECKING:
     from seqctl.worker.worker import Worker
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -53,12 +62,13 @@ class App:
         given = {"db_dsn": db_dsn, "backend": backend, "redis_dsn": redis_dsn, "concurrency": concurrency}
         self._given: dict[str, Any] = check_all(given, given) | {"config": config}
         self.network = network
-        self.declared = HandlerRegistry()
+        self.registry = HandlerRegistry()
         self.events = Events()
         self._lock = threading.Lock()
         self._settings: Settings | None = None
-        self._stores: Stores | None = None
+        self._client: Client | None = None
         self._worker: Worker | None = None
+        self._stop_requested = False
 
     @property
     def settings(self) -> Settings:
@@ -67,51 +77,58 @@ class App:
         return self._settings
 
     @property
-    def stores(self) -> Stores:
-        if self._stores is None:
+    def client(self) -> Client:
+        if self._client is None:
             with self._lock:
-                self._stores = self._stores or Stores(self.settings, self.events)
-        return self._stores
+                self._client = self._client or Client(
+                    Stores(self.settings, self.events), self.settings, self.registry
+                )
+        return self._client
+
+    @property
+    def stores(self) -> Stores:
+        return self.client.stores
 
     @property
     def driver(self) -> Driver:
-        return self.stores.driver
+        return self.client.stores.driver
 
     def configure(self, **flags: Any) -> None:
         """Override the arguments given to `App`, as the command line's flags do."""
         self._given |= {name: value for name, value in flags.items() if value is not None}
         self.close()
-        self._settings = self._stores = None
+        self._settings = self._client = None
 
     def use(self, settings: Settings, clock: Clock | None = None) -> Callable[[], None]:
         """Switch to other stores, for a test. Returns a function that switches back."""
-        before = self._settings, self._stores
-        self._settings, self._stores = settings, Stores(settings, self.events, clock)
+        before = self._settings, self._client
+        self._settings, self._client = (
+            settings,
+            Client(Stores(settings, self.events, clock), settings, self.registry),
+        )
 
         def restore() -> None:
             self.close()
-            self._settings, self._stores = before
+            self._settings, self._client = before
 
         return restore
 
     def close(self) -> None:
         """Close idle connections. The next call opens new ones."""
-        if self._stores:
-            self._stores.close()
+        if self._client:
+            self._client.stores.close()
 
-    # Declaring
+    # Registering
 
-    def job(self, type: str, **options: Any) -> Callable[[Callable[[Job[Payload]], Any]], JobType[Payload]]:
-        """Register the handler of a job type.
-
-        Options: queue, concurrency, rate, timeout_ms, max_attempts, base_delay_ms, max_delay_ms, jitter,
-        delays_ms, spread_ms.
-        """
+    def job(
+        self, type: str, **options: Unpack[JobOptions]
+    ) -> Callable[[Callable[[Job[Payload]], Any]], JobType[Payload]]:
+        """Register the handler of a job type."""
         given = check_all(options, JOB, f" of job type {_name('type', type)!r}")
 
         def register(function: Callable[[Job[Payload]], Any]) -> JobType[Payload]:
-            _add(self.declared.jobs, "Job type", type, Function(function, given))
-            return JobType(self, type, function)
+            self.registry.add_job(type, Function(function, given))
+            return JobType(type, function, lambda: self.client)
 
         return register
 
@@ -121,52 +138,43 @@ class App:
         *,
         row: Row | None = None,
         on_exhausted: Callable[[Message[Any], BaseException], Any] | None = None,
-        **options: Any,
+        **options: Unpack[ConsumerOptions],
     ) -> Callable[[F], F]:
-        """Register the consumer of a message queue. `on_exhausted` runs before a message becomes a dead letter.
-
-        Options: concurrency, visibility_ms, timeout_ms, max_reads, base_delay_ms, max_delay_ms, jitter,
-        delays_ms, spread_ms.
-        """
+        """Register the consumer of a message queue. `on_exhausted` runs before a message becomes a dead letter."""
         given = check_all(options, CONSUMER, f" of queue {_name('queue', queue)!r}")
 
         def register(function: F) -> F:
-            consumer = Consumer(
-                Function(function, given), row, on_exhausted and Function(on_exhausted, {}, arguments=2)
-            )
-            if row and (
-                consumer.function.is_async or (consumer.on_exhausted and consumer.on_exhausted.is_async)
-            ):
-                raise InvalidInputError("A row check lends a blocking connection, so use def, not async def.")
-            _add(self.declared.consumers, "Queue", queue, consumer)
+            self.registry.add_consumer(queue, make_consumer(function, given, row, on_exhausted))
             return function
 
         return register
 
-    def schedule(self, name: str, **options: Any) -> Callable[[F], F]:
+    def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> Callable[[F], F]:
         """Run a function of no arguments on one worker, `every_ms` or by `cron` in the time zone `tz`."""
         _name("name", name)
         if "job" in options:
             raise InvalidInputError("To enqueue a job on a schedule, call app.schedule_job(name, type, ...).")
 
         def register(function: F) -> F:
-            _add(self.declared.schedules, "Schedule", name, make_schedule(name, options, function))
+            self.registry.add_schedule(name, make_schedule(name, options, function))
             return function
 
         return register
 
-    def schedule_job(self, name: str, type: str, payload: Any = None, **options: Any) -> None:
+    def schedule_job(
+        self, name: str, type: str, payload: Any = None, **options: Unpack[ScheduleJobOptions]
+    ) -> None:
         """Enqueue a job `every_ms`, or by `cron` in the time zone `tz`."""
-        schedule = make_schedule(check("name", name), options | {"job": type, "payload": payload})
-        _add(self.declared.schedules, "Schedule", name, schedule)
+        schedule = make_schedule(check("name", name), {**options, "job": type, "payload": payload})
+        self.registry.add_schedule(name, schedule)
 
-    def sweep(self, name: str, *, sql: str, queue: str | None = None, **options: Any) -> None:
-        """On a schedule, send each row of `sql` to `queue` unless it already has a message or a dead letter.
-
-        Options: every_ms or cron and tz, key (the column that tells rows apart), limit (messages a pass).
-        """
-        schedule = make_schedule(check("name", name), options | {"sql": sql, "queue": queue})
-        _add(self.declared.schedules, "Schedule", name, schedule)
+    def sweep(
+        self, name: str, *, sql: str, queue: str | None = None, **options: Unpack[SweepOptions]
+    ) -> None:
+        """On a schedule, send each row of `sql` to `queue` unless it already has a message or a dead letter."""
+        self.registry.add_schedule(
+            name, make_schedule(check("name", name), {**options, "sql": sql, "queue": queue})
+        )
 
     def on(self, event: str) -> Callable[[F], F]:
         """Listen for enqueued, started, completed, retry, failed, expired, removed or requeued."""
@@ -181,63 +189,31 @@ class App:
 
     # Jobs
 
-    def enqueue(self, type: str, payload: Any = None, *, conn: Any = None, **options: Any) -> str:
-        """Store a job and return its id. With `conn`, it is part of that connection's transaction.
-
-        Options: queue, priority, delay_ms, ttl_ms, order_key, dedupe_key, requires_network, and any of the
-        type's retry and timeout options.
-        """
-        return self._follow(self._enqueueing(type, [payload], [json.encode(payload)], options), conn)[0]
+    def enqueue(
+        self, type: str, payload: Any = None, *, conn: Any = None, **options: Unpack[EnqueueOptions]
+    ) -> str:
+        """Store a job and return its id. With `conn`, it is part of that connection's transaction."""
+        client = self.client
+        return client.enqueue(client.new_job(type, payload, options), conn).ids[0]
 
     def enqueue_many(
-        self, type: str, payloads: Iterable[Any], *, conn: Any = None, **options: Any
+        self, type: str, payloads: Iterable[Any], *, conn: Any = None, **options: Unpack[EnqueueManyOptions]
     ) -> list[str]:
         """Store all of them or none. `order_key` may be a function of the payload."""
-        many = payloads if isinstance(payloads, list | str | bytes | dict) else list(payloads)
-        return self._follow(self._enqueueing(type, many, json.encode_all(many), options), conn)
+        client = self.client
+        return client.enqueue(client.new_jobs(type, payloads, options), conn).ids
 
-    async def aenqueue(self, type: str, payload: Any = None, *, conn: Any = None, **options: Any) -> str:
-        return (
-            await self._afollow(self._enqueueing(type, [payload], [json.encode(payload)], options), conn)
-        )[0]
+    async def aenqueue(
+        self, type: str, payload: Any = None, *, conn: Any = None, **options: Unpack[EnqueueOptions]
+    ) -> str:
+        client = self.client
+        return (await client.aenqueue(client.new_job(type, payload, options), conn)).ids[0]
 
     async def aenqueue_many(
-        self, type: str, payloads: Iterable[Any], *, conn: Any = None, **options: Any
+        self, type: str, payloads: Iterable[Any], *, conn: Any = None, **options: Unpack[EnqueueManyOptions]
     ) -> list[str]:
-        many = payloads if isinstance(payloads, list | str | bytes | dict) else list(payloads)
-        return await self._afollow(self._enqueueing(type, many, json.encode_all(many), options), conn)
-
-    def _enqueueing(
-        self, type: str, many: Any, raws: list[bytes], options: dict[str, Any]
-    ) -> Plan[list[str]]:
-        keys = producing.order_keys(options.pop("order_key", None), many)
-        given = check_all(options, ENQUEUE)
-        function = self.declared.jobs.get(check("type", type))
-        if function:
-            function.check(raws, f"job type {type!r}", many)
-        if "queue" not in given:
-            declared = function and function.options.get("queue", "default")
-            given["queue"] = self.settings.types.get(type, {}).get("queue", declared)
-        stored = yield from producing.enqueueing(
-            self.stores.job_store(check=False).queries, type, raws, keys, given
-        )
-        if "enqueued" in self.events.listeners:
-            for index, (id, queue) in enumerate(stored):
-                if queue is not None:
-                    job: Job = Job(id, queue, 0, raws[index], 1, type, given.get("priority", 0))
-                    job.payload, job.order_key = many[index], (keys and keys[index]) or None
-                    self.events.emit(Event("enqueued", job))
-        return [row[0] for row in stored]
-
-    def _follow(self, plan: Plan[T], conn: Any) -> T:
-        db = self.stores.job_store(check=conn is None).db
-        return db.execute(plan) if conn is None or db.label == "memory" else adapters.execute(db, plan, conn)
-
-    async def _afollow(self, plan: Plan[T], conn: Any) -> T:
-        db = self.stores.job_store(check=False).db
-        if conn is None or db.label == "memory":
-            return await asyncio.to_thread(self._follow, plan, None)
-        return await adapters.aexecute(db, plan, conn)
+        client = self.client
+        return (await client.aenqueue(client.new_jobs(type, payloads, options), conn)).ids
 
     def retry(self, id: str) -> bool:
         """Make a failed job pending again, with all its attempts. False if there is no such failed job."""
@@ -247,67 +223,89 @@ class App:
         """Delete a job in any state. If it is running, its signal is set."""
         return any(self.stores.jobs.remove(_one(id)))
 
-    def complete(self, id: str) -> bool:
-        """Finish a detached job. False if there is no such detached job."""
-        return self.stores.jobs.finish_detached(id, lambda job: COMPLETED)
+    def complete(self, id: str, *, external_id: str | None = None) -> bool:
+        """Finish a detached job. False if there is none, or if it is now detached under another `external_id`."""
+        return self.client.complete(id, external_id)
 
-    def fail(self, id: str, error: BaseException | str | None = None) -> bool:
-        """Fail the attempt of a detached job, as if its handler had raised `error`."""
+    def fail(
+        self, id: str, error: BaseException | str | None = None, *, external_id: str | None = None
+    ) -> bool:
+        """Fail the attempt of a detached job, as if its handler had raised `error`. Returns as `complete` does."""
         failure = error if isinstance(error, BaseException) else PlainError(error or "External task failed")
-
-        def decide(job: Job) -> Outcome:
-            declared = self.stores.job_store().types().get(job.type)  # by the worker that detached it
-            policy = declared.backoff if declared else Backoff()
-            offline = bool(job.requires_network and self.network and not self.network.is_online())
-            return after_failure(failure, job.attempt, job.backoff(policy), offline=offline)
-
-        return self.stores.jobs.finish_detached(id, decide)
+        return self.client.fail(id, external_id, failure, online=not self.network or self.network.is_online())
 
     # Messages
 
-    def send(self, queue: str, payload: Any = None, *, delay_ms: float = 0, conn: Any = None) -> str:
+    def send(self, queue: str, payload: Any = None, *, delay_ms: Duration = 0, conn: Any = None) -> str:
         """Send a message and return its id. On Postgres and SQLite, `conn` makes it part of that transaction."""
         return self.driver.send(queue, payload, delay_ms=delay_ms, conn=conn)
 
     def send_many(
-        self, queue: str, payloads: Iterable[Any], *, delay_ms: float = 0, conn: Any = None
+        self, queue: str, payloads: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None
     ) -> list[str]:
         return self.driver.send_many(queue, payloads, delay_ms=delay_ms, conn=conn)
 
-    async def asend(self, queue: str, payload: Any = None, *, delay_ms: float = 0, conn: Any = None) -> str:
+    async def asend(
+        self, queue: str, payload: Any = None, *, delay_ms: Duration = 0, conn: Any = None
+    ) -> str:
         return (await self.driver.asend_many(queue, [payload], delay_ms=delay_ms, conn=conn))[0]
 
     async def asend_many(
-        self, queue: str, payloads: Iterable[Any], *, delay_ms: float = 0, conn: Any = None
+        self, queue: str, payloads: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None
     ) -> list[str]:
         return await self.driver.asend_many(queue, payloads, delay_ms=delay_ms, conn=conn)
 
     # Working
 
-    def worker(self, **choices: Any) -> "Worker":
-        """A worker for this app's handlers. It takes the fields of `seqctl.worker.assemble.WorkerOptions`."""
-        from seqctl.worker.assemble import WorkerOptions, assemble
+    def worker(self, **options: Any) -> "Worker":
+        """A worker for this app's handlers. It takes the fields of `seqctl.worker.options.WorkerOptions`."""
+        from seqctl.worker.assemble import assemble
+        from seqctl.worker.options import WorkerOptions
 
-        self._worker = assemble(
-            self.declared, self.settings, self.stores, self.network, WorkerOptions(**choices)
-        )
+        self._worker = assemble(self.client, self.network, WorkerOptions(**options))
         return self._worker
 
-    def run(self, *, drain: bool = False, burst: bool = False, **choices: Any) -> None:
+    def run(self, *, drain: bool = False, burst: bool = False, **options: Unpack[RunOptions]) -> None:
         """Run the worker in this process, until SIGTERM, SIGINT or `stop()`.
 
-        `drain` also returns once no work is left, and `burst` once none is due. Further choices: queues,
-        lease_ms, grace_ms.
+        `drain` also returns once no work is left, and `burst` once none is due. Without them, it waits for a store
+        that is down.
         """
-        self.worker(drain=drain, burst=burst, **choices).run()
+        self._stop_requested = False
+        if worker := self._start({**options, "drain": drain, "burst": burst}):
+            worker.run()
 
-    async def arun(self, *, drain: bool = False, burst: bool = False, **choices: Any) -> None:
+    async def arun(self, *, drain: bool = False, burst: bool = False, **options: Unpack[RunOptions]) -> None:
         """Like `run`, with async handlers on the current event loop. Cancel it to stop gracefully."""
-        worker = await asyncio.to_thread(self.worker, drain=drain, burst=burst, **choices)
-        await worker.arun()
+        self._stop_requested = False
+        try:
+            worker = await asyncio.to_thread(self._start, {**options, "drain": drain, "burst": burst})
+        except asyncio.CancelledError:
+            self.stop()  # ends the wait for the store
+            raise
+        if worker:
+            await worker.arun()
+
+    def _start(self, options: dict[str, Any]) -> "Worker | None":
+        """Build the worker once its store is up. None if it was stopped before that."""
+        from seqctl.worker.log import Log
+        from seqctl.worker.startup import build_when_store_is_up
+
+        log = options["log"] = options.get("log") or Log.default()
+        worker = build_when_store_is_up(
+            lambda: self.worker(**options),
+            self.stores,
+            log,
+            wait=not (options["drain"] or options["burst"]),
+            stopped=lambda: self._stop_requested,
+        )
+        if worker and self._stop_requested:
+            worker.stop()
+        return worker
 
     def stop(self) -> None:
         """Ask the running worker to finish what it has and return."""
+        self._stop_requested = True
         if self._worker:
             self._worker.stop()
 
@@ -318,12 +316,6 @@ def _name(kind: str, name: object) -> str:
             f'This decorator needs a name: write it with ("{getattr(name, "__name__", "")}").'
         )
     return str(check(kind, name))
-
-
-def _add(declared: dict[str, T], what: str, name: str, value: T) -> None:
-    if name in declared:
-        raise InvalidInputError(f"{what} {name!r} is declared twice. Rename one of them.")
-    declared[name] = value
 
 
 def _one(id: object) -> Scope:

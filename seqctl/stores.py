@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from seqctl.db import dsn, schema
 from seqctl.db.database import Clock, Database
 from seqctl.db.pauses import Pause, Pauses
+from seqctl.db.producer import Producer
 from seqctl.errors import InvalidInputError, MissingTablesError, StoreError
 from seqctl.jobs.admin_store import JobAdminStore
 from seqctl.jobs.events import Events
@@ -26,24 +27,24 @@ _UNUSED_REDIS = "A Redis DSN is set, but is used only with SEQ_QUEUE=redis or --
 _GRANT = "Have it granted USAGE on that schema, and SELECT on its tables."
 
 
-def open_database(text: str) -> Database:
+def open_database(text: str, clock: Clock | None = None, *, notify: bool = True) -> Database:
     kind = dsn.kind_of(text)
     if kind == "postgres":
         from seqctl.db.postgres import Postgres
 
-        return Postgres(text)
+        return Postgres(text, clock, notify=notify)
     if kind == "sqlite":
         from seqctl.db.sqlite import Sqlite
 
-        return Sqlite(dsn.sqlite_path(text))
+        return Sqlite(dsn.sqlite_path(text), clock)
     advice = " For Redis, set SEQ_QUEUE=redis and SEQ_REDIS_DSN." if kind == "redis" else ""
     raise InvalidInputError(f"The database DSN must start with postgresql:// or sqlite:///.{advice}")
 
 
-def _memory() -> "Sqlite":
+def _memory(clock: Clock | None) -> "Sqlite":
     from seqctl.db.sqlite import Sqlite
 
-    db = Sqlite(None)
+    db = Sqlite(None, clock)
     schema.migrate(db, messages=True)
     return db
 
@@ -53,7 +54,7 @@ class Stores:
 
     def __init__(self, settings: Settings, events: Events | None = None, clock: Clock | None = None) -> None:
         self.events = events or Events()
-        self.db = open_database(settings.db_dsn) if settings.db_dsn else None
+        self.db = open_database(settings.db_dsn, clock, notify=settings.notify) if settings.db_dsn else None
         backend = settings.backend or (self.db and self.db.dialect)
         self.caveats = [_UNUSED_REDIS] if settings.redis_dsn and not settings.backend else []
         if not backend:
@@ -61,10 +62,9 @@ class Stores:
         self.backend: str = backend
         self.driver: Driver
         if backend == "memory":
-            memory = _memory()
-            memory.clock = clock
+            memory = _memory(clock)
             self.db = self.db or memory
-            self.driver = SqlDriver(memory, joins_transactions=False)
+            self.driver = SqlDriver(memory, Producer(memory, joinable=False))
         elif backend == "redis":
             if not settings.redis_dsn:
                 raise InvalidInputError(
@@ -75,20 +75,54 @@ class Stores:
             self.driver = redis = RedisDriver(settings.redis_dsn, clock)
             self.driver.dead.before_requeue = redis.refuse_without_rows  # unless there is a database
         elif self.db and self.db.dialect == backend:
-            self.driver = SqlDriver(self.db)
+            self.driver = SqlDriver(self.db, Producer(self.db, notify=settings.notify))
         else:
             raise InvalidInputError(f"SEQ_QUEUE={backend} needs SEQ_DB_DSN to name a {backend} database.")
         if self.db:
-            self.db.clock = clock
             self.driver.dead.before_requeue = partial(mark_requeued, self.db)
         self.label = " and ".join(dict.fromkeys(store.label for store in (self.db, self.driver) if store))
         self._jobs = JobStore(self.db, self.events) if self.db else None
         self._layout: schema.Layout | None = None
-        self.unswept = backend == "memory"  # it starts empty, whatever the last process held
+        self._producer = (
+            Producer(self.db, joinable=bool(settings.db_dsn), notify=settings.notify) if self.db else None
+        )
+        self.messages_are_private = (
+            backend == "memory"
+        )  # only this process can see them, and they end with it
+        self._needs_refill = self.messages_are_private
 
     @property
     def messages_in_db(self) -> bool:
         return self.backend in ("postgres", "sqlite")
+
+    def has_messages(self, *, in_worker: bool = False) -> bool:
+        """Whether this process can look at the messages."""
+        if self.messages_are_private:
+            return in_worker
+        return self.layout().messages or not self.messages_in_db
+
+    def claim_refill(self) -> bool:
+        """True for the first worker on a backend that starts empty. It must run its sweeps at once."""
+        needed, self._needs_refill = self._needs_refill, False
+        return needed
+
+    def driver_on(self, db: Database | None) -> Driver:
+        """The message backend, through these connections if the messages are in the database."""
+        return SqlDriver(db) if db and self.messages_in_db else self.driver
+
+    def require_open_sequence(self, setting: str) -> None:
+        if not (self.db and self.db.dialect == "postgres"):
+            raise InvalidInputError(f"{setting} needs SEQ_DB_DSN to be open-sequence's Postgres database.")
+
+    def now(self) -> int:
+        """The time of the database, or of the message backend if there is none."""
+        return self.db.now() if self.db else self.driver.dead.now()
+
+    def ping(self) -> None:
+        """Raises unless every store answers."""
+        self.now()
+        if self.db and not self.messages_in_db:
+            self.driver.dead.now()
 
     def prepare(self) -> bool:
         """Create or upgrade the tables. Returns whether anything changed."""
@@ -113,7 +147,7 @@ class Stores:
     def unseen(self, *, in_worker: bool = False) -> list[str]:
         """What a look from this process leaves out, and why."""
         found = []
-        if self.backend == "memory" and not in_worker:
+        if self.messages_are_private and not in_worker:
             found.append("Messages are not shown: with SEQ_QUEUE=memory they are inside the worker.")
         if self.layout().forbidden:
             found.append(
@@ -138,6 +172,13 @@ class Stores:
             self.database("Jobs")
         assert self._jobs is not None
         return self._jobs
+
+    @property
+    def job_producer(self) -> Producer:
+        if self._producer is None:
+            self.database("Jobs")  # raises
+        assert self._producer is not None
+        return self._producer
 
     @property
     def jobs(self) -> JobAdminStore:

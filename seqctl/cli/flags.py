@@ -170,7 +170,7 @@ def connect(*, messages: bool = False, reachable: bool = True) -> "App":
 
     app = App()
     app.configure(**given.settings)
-    if app.stores.backend == "memory" and (messages or not app.settings.db_dsn):
+    if app.stores.messages_are_private and (messages or not app.settings.db_dsn):
         raise InvalidInputError(
             "With SEQ_QUEUE=memory the queues are inside the worker's process, where no command can see them.\n"
             "Use app.driver there, or switch to a store with: unset SEQ_QUEUE; seqctl init"

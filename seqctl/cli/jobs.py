@@ -11,8 +11,9 @@ from seqctl.cli import changing, flags, inputs, output, records, selecting, view
 from seqctl.cli.output import BAD, DIM, WARN
 from seqctl.cli.writes import Write, report, write_flags
 from seqctl.errors import InvalidInputError, SeqctlError, suggestion
-from seqctl.jobs import enqueue as producing
-from seqctl.jobs.record import STATES, JobRecord, read_history
+from seqctl.jobs.enqueue import check_together
+from seqctl.jobs.history import read_history
+from seqctl.jobs.record import STATES, JobRecord
 from seqctl.monitor import names
 from seqctl.monitor.why import reasons
 from seqctl.policy import options
@@ -105,16 +106,15 @@ def add(
     keys = {"order_key": order_key, "dedupe_key": dedupe_key}
     given = options.check_all({"queue": queue, "priority": priority, **times, **keys}, options.ENQUEUE)
     options.check("type", type)
+    check_together(given, 1)
     app = flags.connect()
-    store = app.stores.job_store()
-    given.setdefault("queue", app.settings.types.get(type, {}).get("queue"))
+    app.stores.job_store()  # so that a missing store is reported before a file is read
 
     def enqueue(raws: list[bytes]) -> list[str]:
-        plan = producing.enqueueing(store.queries, type, raws, producing.order_keys(order_key, raws), given)
-        stored = store.db.execute(plan)
-        if stored[0][1] is None:
+        enqueued = app.client.enqueue(app.client.new_encoded_jobs(type, raws, given))
+        if enqueued.queue is None:
             output.hint("A pending or active job has this dedupe key, so nothing was added. This is its id.")
-        return [row[0] for row in stored]
+        return enqueued.ids
 
     inputs.store_payloads("job", payload, file, enqueue, allow_nul=True)
     if warning := names.unhandled(app.stores, type, queue):

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 
 import typer
 
-from seqctl import __version__
 from seqctl.cli import flags, output, streams
 from seqctl.errors import SeqctlError
 from seqctl.policy.text import keep_secret, printable, redact
+from seqctl.version import __version__
 
 # Each is a module of this package with a Typer app named `commands`, imported only when it is called.
 COMMANDS = (

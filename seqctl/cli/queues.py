@@ -14,6 +14,7 @@ from seqctl.cli.progress import run_batches
 from seqctl.cli.watch import Watch, watch
 from seqctl.cli.writes import Write, report, write_flags
 from seqctl.db import dsn
+from seqctl.db.parameters import to_json
 from seqctl.errors import InvalidInputError, NotFoundError
 from seqctl.messages.driver import Driver, Stored
 from seqctl.monitor import names
@@ -206,9 +207,11 @@ def read(
         names.require(app.stores, app.settings, queue=queue)
         output.say(f"No message of {queue} is visible.")
     if flags.given.json:
-        output.show_json_array(message.as_json() for message in messages)
+        output.show_json_array(
+            {"id": m.id, "queue": m.queue, "payload": m.payload, "read_count": m.read_count} for m in messages
+        )
     elif messages:
-        rows = ([m.id, str(m.read_count), views.payload(m.raw)] for m in messages)
+        rows = ([m.id, str(m.read_count), views.payload(to_json(m.payload))] for m in messages)
         output.show(output.table(["ID", "READS", "PAYLOAD"], rows, right=["READS"]))
 
 

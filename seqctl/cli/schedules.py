@@ -1,5 +1,7 @@
 """seqctl schedules"""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -9,7 +11,7 @@ from seqctl.cli.worker import load_app
 from seqctl.cli.writes import report
 from seqctl.errors import SeqctlError
 from seqctl.policy.text import headline
-from seqctl.schedules.source import list_schedules
+from seqctl.schedules.store import ScheduleStore
 
 commands = flags.new_app(no_args_is_help=True)
 
@@ -31,7 +33,7 @@ def list_() -> None:
       seqctl schedules list
     """
     app = flags.connect()
-    records = list_schedules(app.stores.database("Schedules"))
+    records = ScheduleStore(app.stores.database("Schedules")).all()
     if flags.given.json:
         output.show_json_array(record.as_json() for record in records)
     elif records:
@@ -52,16 +54,17 @@ def run(name: Annotated[str, typer.Argument(metavar="NAME")], app: flags.AppFlag
     from seqctl.worker.log import Log
 
     flags.note(app=app)
-    loaded, log = load_app(), Log()
-    db = loaded.stores.database("Schedules")
-    worker = loaded.worker(schedule=name, burst=True, log=log)
-    try:
-        worker.run()
-    finally:
-        flags.given.exit_hard = worker.left_code_running
+    with redirect_stdout(sys.stderr if flags.given.json else sys.stdout):  # the app's prints are not JSON
+        loaded, log = load_app(), Log()
+        db = loaded.stores.database("Schedules")
+        worker = loaded.worker(schedule=name, burst=True, log=log)
+        try:
+            worker.run()
+        finally:
+            flags.given.exit_hard = worker.left_code_running
     if log.totals().keys() <= {"released"}:
         raise SeqctlError(f"{name} did not run: a worker is running it now, or it was interrupted.")
-    record = next(record for record in list_schedules(db) if record.name == name)
+    record = next(record for record in ScheduleStore(db).all() if record.name == name)
     detail = f": {headline(record.last_detail)}" if record.last_detail else "."
     report(f"{name} {'ran' if record.last_outcome == 'ok' else 'failed'}{detail}", **record.as_json())
     if record.last_outcome != "ok":

@@ -12,7 +12,7 @@ from seqctl.monitor.trends import Trend
 from seqctl.policy import payloads
 from seqctl.policy.text import headline
 from seqctl.policy.units import format_age, format_time
-from seqctl.schedules.source import ScheduleRecord
+from seqctl.schedules.store import ScheduleRecord
 from seqctl.worker.registry import WorkerRecord
 
 _SPARKS = "▁▂▃▄▅▆▇█"
@@ -100,7 +100,9 @@ def workers(records: Sequence[WorkerRecord]) -> Iterator[Line]:
         if worker.lost:
             doing: Span = (running and f"was running {running}", DIM)
         else:
-            doing = report.trouble or running or ("waits on " + ", ".join(s.queue for s in report.slots), DIM)
+            doing = (
+                report.last_error or running or ("waits on " + ", ".join(s.queue for s in report.slots), DIM)
+            )
         style = {"lost": BAD, "failing": BAD, "stopping": WARN}.get(worker.state, GOOD)
         busy = _NONE if worker.lost else f"{sum(s.busy for s in slots)}/{sum(s.size for s in slots)}"
         state = (worker.state if report.online or worker.lost else "offline", style)

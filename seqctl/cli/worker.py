@@ -24,8 +24,8 @@ from seqctl.worker.output import ProcessOutput
 from seqctl.worker.process import refuse_green_threads, taking_signals
 from seqctl.worker.reaper import adopts_orphans, fork_under_reaper
 from seqctl.worker.startup import build_when_store_is_up
-from seqctl.worker.supervised import LINE_VARIABLE, report_to_supervisor
-from seqctl.worker.supervisor import Supervisor, report_waiting
+from seqctl.worker.supervised import WAITING, SupervisorLink
+from seqctl.worker.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from seqctl.worker.worker import Worker
@@ -100,7 +100,8 @@ def worker(
     if adopts_orphans():
         fork_under_reaper()
     flags.note(app=app, concurrency=concurrency)
-    supervised = LINE_VARIABLE in os.environ
+    supervisor = SupervisorLink.from_environment()
+    supervised = supervisor is not None
     log, stdout = _open_log(supervised)
     with taking_signals(_exit_before_work):
         options = WorkerOptions(
@@ -113,13 +114,13 @@ def worker(
             http=http,
             type=type,
             log=log,
+            supervisor=supervisor,
         )
         if processes and not supervised:
             raise typer.Exit(_supervise(processes, options, listen, stdout))
         loaded, running = _build(options, None if supervised else listen)
         if running is None:
             return
-        report_to_supervisor(running)
         _tune_interpreter()
         flags.given.exit_hard = True
         running.run()
@@ -167,7 +168,7 @@ def _build(options: WorkerOptions, listen: str | None) -> tuple[App, "Worker | N
     """Import the app, serve its health, and make its worker. There is none if it was stopped before that."""
     app, log = load_app(imported=not options.external), options.log
     worker: Worker | None = None
-    if app.stores.backend == "memory":
+    if app.stores.messages_are_private:
         log.note("warning", "SEQ_QUEUE=memory: only this process can send to it or see it.", level="warning")
     if listen:
         _serve(
@@ -182,7 +183,7 @@ def _build(options: WorkerOptions, listen: str | None) -> tuple[App, "Worker | N
         app.stores,
         log,
         wait=not (options.drain or options.burst),
-        stopped=lambda: not report_waiting(),
+        stopped=lambda: options.supervisor is not None and not options.supervisor.send(WAITING),
     )
     if worker and options.external and not options.type:
         with suppress(StoreError):  # a warning is no reason to fail

@@ -1,4 +1,7 @@
-"""Running a plan on the caller's own connection, inside its transaction. Never commits or rolls back."""
+"""Transaction adapters: running statements on the caller's own connection, whichever library it comes from.
+
+They run inside the caller's transaction, and never commit or roll back.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,13 +10,18 @@ from functools import cache
 from typing import Any, TypeVar
 
 from seqctl.db.database import Database, Plan
-from seqctl.db.queries import PARAMETER, Query, Rows
+from seqctl.db.queries import Query, Rows
 from seqctl.errors import InvalidInputError
 
 T = TypeVar("T")
 
 _LIBRARIES = ("psycopg", "psycopg2", "asyncpg", "sqlalchemy", "django", "sqlite3")
-_HOLDERS = ("connection", "connectionproxy", "session", "databasewrapper")  # not pools, engines or cursors
+_CONNECTION_CLASSES = (
+    "connection",
+    "connectionproxy",
+    "session",
+    "databasewrapper",
+)  # not pools, engines or cursors
 
 
 @cache
@@ -21,7 +29,7 @@ def _library(kind: type) -> tuple[str, bool]:
     """The library that a class of connection comes from, and whether it is asynchronous."""
     for base in kind.__mro__:
         library = base.__module__.partition(".")[0]
-        if library in _LIBRARIES and base.__name__.lower().endswith(_HOLDERS):
+        if library in _LIBRARIES and base.__name__.lower().endswith(_CONNECTION_CLASSES):
             return library, library == "asyncpg" or base.__name__.lower().startswith("async")
     raise InvalidInputError(
         f"conn= cannot use a {kind.__name__}. Pass the connection or session that holds your transaction: "
@@ -37,11 +45,13 @@ def _check(db: Database, conn: Any, library: str) -> None:
         vendor = conn.vendor if library == "django" else "sqlite" if library == "sqlite3" else "postgres"
     if not vendor.startswith(db.dialect):
         raise InvalidInputError(f"conn= is a {vendor} connection, but the store is {db.label}.")
+    db.check_caller()
 
 
 @cache
 def _pyformat(query: Query) -> str:
-    return PARAMETER.sub(r"%(\1)s", query.sql.replace("%", "%%"))
+    marked = query.with_placeholders({name: f"\0({name})s" for name in query.names})
+    return marked.replace("%", "%%").replace("\0", "%")
 
 
 @cache
@@ -84,6 +94,11 @@ async def _aexecute(conn: Any, library: str, query: Query, params: dict[str, Any
     async with AsyncCursor(conn, row_factory=rows.tuple_row) as cursor:
         await cursor.execute(_pyformat(query), params, prepare=False)
         return await cursor.fetchall()
+
+
+def open_cursor(conn: Any, query: Query, params: Mapping[str, Any]) -> Any:
+    """Run a statement on a psycopg or sqlite3 connection, with its parameters as they are, and return the cursor."""
+    return conn.execute(query.sql if _library(conn.__class__)[0] == "sqlite3" else _pyformat(query), params)
 
 
 def execute(db: Database, plan: Plan[T], conn: Any) -> T:

@@ -1,24 +1,22 @@
 """What the stores need from a SQL database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
-import msgspec
-
-from seqctl.db.queries import Dialect, Lines, Queries, Query, Rows, Statement, load_queries
+from seqctl.db import parameters
+from seqctl.db.parameters import to_json as to_json
+from seqctl.db.queries import Dialect, Queries, Query, Rows, Statement, load_queries
 from seqctl.errors import ConflictError, StoreError
 
 T = TypeVar("T")
 Clock = Callable[[], int]  # microseconds since the epoch
 
-# Yields statements and is sent their rows, so that one piece of code serves our connections and our callers'.
+# A generator that yields batches of statements and is sent their rows. It does no I/O itself, so the same code runs
+# on our own connection or on the caller's, sync or async.
 Plan = Generator[Sequence[Statement], list[Rows], T]
-
-to_json = msgspec.json.Encoder().encode
-_PLAIN = frozenset((str, int, type(None)))
 
 
 class Transaction(Protocol):
@@ -55,7 +53,7 @@ class Database(ABC):
     dialect: Dialect
     label: str  # names the store, without secrets
     path: Path | None = None  # its file, if it is one
-    clock: Clock | None = None  # replaces the store's clock, in tests
+    clock: Clock | None  # replaces the store's clock, in tests
 
     def queries(self, package: str) -> Queries:
         return load_queries(package, self.dialect)
@@ -68,6 +66,12 @@ class Database(ABC):
             except ConflictError:
                 continue
         return self._run(statements)
+
+    def run_groups(self, *groups: Sequence[Statement]) -> list[list[Rows]]:
+        """Like `run`, with the results grouped as the statements were."""
+        statements = [statement for group in groups for statement in group]
+        results = iter(self.run(*statements) if statements else ())
+        return [[next(results) for _ in group] for group in groups]
 
     def rows(self, statement: Statement) -> Rows:
         return self.run(statement)[0]
@@ -83,25 +87,14 @@ class Database(ABC):
     def create(self) -> None:  # noqa: B027
         """Make the database itself, where that is ours to do."""
 
+    def check_caller(self) -> None:  # noqa: B027
+        """Call before writing through `conn=`. Raises if that connection's commit could be lost."""
+
     def now(self) -> int:
         return int(self.rows(self.queries("db")("now"))[0][0])
 
     def bind(self, query: Query, params: Mapping[str, Any]) -> dict[str, Any]:
-        """A statement's parameters as text, whole numbers and None, which every client library accepts."""
-        bound = {}
-        for name in query.names:
-            value = self._now_parameter() if name == "now" else params[name]
-            if type(value) in _PLAIN:
-                pass
-            elif isinstance(value, Lines):
-                joined = b"\x1e".join(value).decode()
-                value = joined if self.dialect == "postgres" else to_json(joined.split("\x1e")).decode()
-            elif isinstance(value, list | dict | tuple):
-                value = to_json(value).decode()
-            elif isinstance(value, bool):
-                value = int(value)
-            bound[name] = value
-        return bound
+        return parameters.bind(query, params, self.dialect, self._now_parameter())
 
     def _now_parameter(self) -> int | None:
         return self.clock() if self.clock else None
@@ -111,7 +104,7 @@ class Database(ABC):
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[Transaction]:
-        """For the few transactions that must think between statements."""
+        """For the few transactions in which a later statement depends on the rows of an earlier one."""
 
     @abstractmethod
     def pool(self, size: int) -> Pool: ...
@@ -129,8 +122,8 @@ class Database(ABC):
         """The same database on connections of its own, which no other thread can keep busy."""
 
     @abstractmethod
-    def listen(self, channel: str) -> Wakeups:
-        """Wake-ups for the one thread that uses this `separate()` database."""
+    def listen(self, channel: str, queues: Collection[str]) -> Wakeups:
+        """Wake-ups for these queues, for the one thread that uses this `separate()` database."""
 
     @abstractmethod
     def close(self) -> None:

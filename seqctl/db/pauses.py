@@ -24,11 +24,13 @@ class Pauses:
         """Returns once every claim that began before it has ended."""
         length = None if for_ms is None else int(for_ms * 1000)
         self._db.run(
-            self._queries("stop_claims"), self._queries("pause", queue=queue, length=length, reason=reason)
+            self._queries("lock_out_claims"),
+            self._queries("pause", queue=queue, length=length, reason=reason),
         )
 
     def resume(self, queue: str) -> bool:
-        return any(row[0] for row in self._db.rows(self._queries("resume", queue=queue)))
+        resumed, _ = self._db.run(self._queries("resume", queue=queue), self._queries("wake_all_workers"))
+        return any(was_in_force for (was_in_force,) in resumed)
 
     def all(self) -> dict[str, Pause]:
         return {queue: Pause(*rest) for queue, *rest in self._db.rows(self._queries("pauses"))}

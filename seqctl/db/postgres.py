@@ -5,15 +5,16 @@ import select
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import psycopg
 
-from seqctl.db.database import Database, Pool, Transaction, Wakeups
+from seqctl.db.database import Clock, Database, Pool, Transaction, Wakeups
 from seqctl.db.dsn import postgres_label, postgres_params
 from seqctl.db.handler_pool import PostgresPool
+from seqctl.db.notifications import FollowUps
 from seqctl.db.pipeline import Bound, Pipeline, translate
 from seqctl.db.queries import Query, Rows, Statement
 from seqctl.errors import StoreError
@@ -21,7 +22,7 @@ from seqctl.errors import StoreError
 _TIMEOUT_S = 10
 _REPORT_TIMEOUT_S = 120
 _MAX_TIMEOUT_S = 600
-_POOLED_POLL_S = 0.05
+_QUICK_POLL_S = 0.05
 
 _instances: "weakref.WeakSet[Postgres]" = weakref.WeakSet()
 
@@ -31,7 +32,12 @@ class Postgres(Database):
 
     dialect = "postgres"
 
-    def __init__(self, dsn: str, connections: int = 4) -> None:
+    def __init__(
+        self, dsn: str, clock: Clock | None = None, *, connections: int = 4, notify: bool = True
+    ) -> None:
+        """Without `notify`, producers send no notifications, so workers poll quickly in place of listening."""
+        self.clock = clock
+        self._notify = notify
         self._dsn = dsn
         self.params = postgres_params(dsn)
         self.label = postgres_label(self.params)
@@ -149,15 +155,13 @@ class Postgres(Database):
         return translate(state, str(error), self.label)
 
     def separate(self, connections: int = 1) -> Self:
-        other = type(self)(self._dsn, connections)
-        other.clock = self.clock
-        return other
+        return type(self)(self._dsn, self.clock, connections=connections, notify=self._notify)
 
-    def listen(self, channel: str) -> Wakeups:
+    def listen(self, channel: str, queues: Collection[str]) -> Wakeups:
         # It listens on the connection that also polls, so a half-open one is found and replaced.
-        self._listen = Query(f"listen {channel}", "postgres")
+        self._listen = Query(f"listen {channel}", "postgres") if self._notify else None
         self.close()
-        return self
+        return FollowUps(self, queues)
 
     def wait(self, wake_fd: int, timeout_s: float) -> None:
         events = select.poll()
@@ -165,8 +169,8 @@ class Postgres(Database):
         if self._idle and self._idle[0].listening:
             self._hints |= self._idle[0].notifications()
             events.register(self._idle[0].fileno(), select.POLLIN)
-        elif timeout_s > _POOLED_POLL_S:  # a pooler delivers no notifications
-            if not events.poll(_POOLED_POLL_S * 1000):
+        elif timeout_s > _QUICK_POLL_S:  # no notification will come, as behind a pooler
+            if not events.poll(_QUICK_POLL_S * 1000):
                 self._hints.add("")
             return
         if not self._hints:

@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqctl.db.database import Database
-from seqctl.db.queries import Dialect, Query, Rows
+from seqctl.db.queries import Dialect, Query, Rows, split_script
 from seqctl.errors import InvalidInputError
 
 _FOLDER = Path(__file__).parent / "migrations"
-_MIGRATIONS = sorted(_FOLDER.glob("[0-9]*.sql"))
-VERSION = len(_MIGRATIONS)
+VERSION = len(list(_FOLDER.glob("[0-9]*.postgres.sql")))
 
 
 class Layout(NamedTuple):
@@ -39,15 +38,18 @@ def inspect(db: Database, *, partly: bool = False) -> Layout:
 
 def statements(dialect: Dialect, layout: Layout, *, messages: bool) -> list[Query]:
     """What brings a database with this layout up to date. Tables that exist in schema seq are never altered."""
-    texts = [path.read_text() for path in _MIGRATIONS[layout.version :]]
+    texts = [(_FOLDER / f"{n:04d}.{dialect}.sql").read_text() for n in range(layout.version + 1, VERSION + 1)]
+    if layout.version == 1 and layout.messages:
+        texts.append(
+            "update seqctl.store set last_v1_message_id = coalesce((select max(id) from seq.queue_messages), 0);"
+        )
     if texts:
         texts.append(f"update seqctl.schema_version set version = {VERSION};\n")
     if dialect == "postgres" and not layout.version:
         texts.insert(0, "create schema if not exists seqctl;\n")
     if messages and not layout.messages:
         texts.append((_FOLDER / f"messages.{dialect}.sql").read_text())
-    queries = [Query(part, dialect, report=True) for text in texts for part in text.split(";\n")]
-    return [query for query in queries if query.sql]
+    return [Query(part, dialect, report=True) for text in texts for part in split_script(text, dialect)]
 
 
 def migrate(db: Database, *, messages: bool) -> bool:

@@ -5,14 +5,14 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from uuid import uuid4
 
-from seqctl.db.database import Database, Pool, Transaction, Wakeups
+from seqctl.db.database import Clock, Database, Pool, Transaction, Wakeups
 from seqctl.db.handler_pool import SqlitePool
 from seqctl.db.queries import Rows, Statement
 from seqctl.db.sqlite_files import FilesChangedError
@@ -24,6 +24,7 @@ from seqctl.errors import (
     MissingTablesError,
     RejectedValueError,
     SeqctlError,
+    StoreDownError,
     StoreError,
     UnreachableError,
 )
@@ -51,13 +52,14 @@ class Sqlite(Database):
     dialect = "sqlite"
     _guard: Guard | None = None
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, clock: Clock | None = None) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             raise InvalidInputError(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and seqctl needs 3.35 or later. "
                 "Use a Python with a newer SQLite, or Postgres."
             )
         self.path = path
+        self.clock = clock
         self.label = "memory" if path is None else printable(f"sqlite {_short(path)}")
         self._uri = f"{path.as_uri()}?mode=rw" if path else f"file:/{uuid4().hex}?vfs=memdb"
         self._lock = threading.RLock()
@@ -155,7 +157,7 @@ class Sqlite(Database):
         if str(error).startswith("no such table"):
             return MissingTablesError(f"{self.label}: {error}. Check the DSN, or run: seqctl init")
         if code == "BUSY":
-            return UnreachableError(f"{self.label} is locked by another process. End its transaction.")
+            return StoreDownError(f"{self.label} is locked by another process. End its transaction.")
         if code in ("CANTOPEN", "NOTADB", "CORRUPT", "IOERR"):
             return UnreachableError(f"Cannot use {self.label}: {error}. Check the path and the disk.")
         if code == "CONSTRAINT":
@@ -246,13 +248,13 @@ class Sqlite(Database):
         return self.translate(error) if isinstance(error, sqlite3.Error) else None
 
     def separate(self, connections: int = 1) -> Self:
-        other = type(self)(self.path)
-        other._uri, other.clock = self._uri, self.clock
+        other = type(self)(self.path, self.clock)
+        other._uri = self._uri
         if self.path is None:
             other._lock = self._lock  # memory has no log, so a writer would make readers sleep and retry
         return other
 
-    def listen(self, channel: str) -> Wakeups:
+    def listen(self, channel: str, queues: Collection[str]) -> Wakeups:
         self._stops_on_change = True
         return DataVersionWakeups(
             partial(self._retry_while_locked, _pragma, "data_version"), lambda: self._wrote_at

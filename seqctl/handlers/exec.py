@@ -6,6 +6,7 @@ import select
 import shutil
 import signal
 import subprocess
+from functools import partial
 from time import monotonic, sleep
 from typing import IO, cast
 
@@ -13,7 +14,7 @@ from seqctl.errors import InvalidInputError, NonRetryableError
 from seqctl.handlers.guardian import Guardian, kill_group
 from seqctl.policy.outcomes import RELEASED, Outcome, PlainError
 from seqctl.policy.text import redact
-from seqctl.work import Work
+from seqctl.work.context import Work, attempt_of
 
 GIVE_UP = 65  # EX_DATAERR; 0 is done, and any other code or a signal is retried
 
@@ -31,18 +32,8 @@ class _RefusedError(NonRetryableError, PlainError):
     pass
 
 
-class _Group:
-    """A command's process group, in the form of a task that the runner can cancel."""
-
-    def __init__(self, id: int) -> None:
-        self._id = id
-
-    def cancel(self) -> None:
-        kill_group(self._id)
-
-
 class ExecHandler:
-    def __init__(self, command: str, stdout: int | None) -> None:
+    def __init__(self, command: str) -> None:
         self._argv = ["/bin/sh", "-c", command]
         words = command.split()
         if _PLAIN_WORDS.fullmatch(command) and words[0] not in _SHELL_WORDS:  # run it without a shell
@@ -53,34 +44,34 @@ class ExecHandler:
             with open(program, "rb") if os.access(program, os.R_OK) else open(os.devnull, "rb") as file:
                 if file.read(4).startswith((b"#!", b"\x7fELF")):
                     self._argv = [os.path.abspath(program), *words[1:]]
-        self._stdout = stdout
         self._environment = {k: v for k, v in os.environb.items() if not k.startswith(_PRIVATE)}
         self._guardian = Guardian()
 
     def handle(self, work: Work) -> Outcome | None:
-        about = {"ID": work.id, "ATTEMPT": str(work.attempt), "QUEUE": work.queue, "NAME": work.handler.name}
+        attempt = attempt_of(work)
+        row = attempt.row
+        about = {"ID": row.id, "ATTEMPT": str(row.attempt), "QUEUE": row.queue, "NAME": attempt.handler.name}
         environment = self._environment | {f"SEQCTL_{k}".encode(): v.encode() for k, v in about.items()}
         with subprocess.Popen(
             self._argv,
             bufsize=0,
             stdin=subprocess.PIPE,
-            stdout=self._stdout,
             stderr=subprocess.PIPE,
             env=environment,
             start_new_session=True,
         ) as process:
-            group = work.task = _Group(process.pid)
+            kill = attempt.on_abort = partial(kill_group, process.pid)
             try:
                 self._guardian.watch(process.pid)
-                if work.aborted:
-                    group.cancel()
-                tail = _feed_and_read(process, work.raw + b"\n")
+                if attempt.aborted:
+                    kill()
+                tail = _feed_and_read(process, row.raw + b"\n")
                 code = process.wait()
             except BaseException:
-                group.cancel()
+                kill()
                 raise
             finally:
-                work.task = None
+                attempt.on_abort = None
                 self._guardian.forget(process.pid)
         if _ended_by_shutdown(code, work):
             return RELEASED

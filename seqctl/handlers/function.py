@@ -12,7 +12,7 @@ from seqctl.job import Job
 from seqctl.message import Message
 from seqctl.policy import lossless, models, payloads, rebuilt
 from seqctl.policy.options import Options
-from seqctl.work import Work
+from seqctl.work.context import Work
 
 
 class Function:

@@ -2,11 +2,9 @@
 
 import asyncio
 from contextlib import suppress
-from hashlib import blake2s
 
 import aiohttp
 
-from seqctl import __version__
 from seqctl.errors import InvalidInputError
 from seqctl.handlers.endpoint import parse_endpoint
 from seqctl.handlers.guardian import kill_group
@@ -15,7 +13,8 @@ from seqctl.handlers.reply import MAX_REPLY_BYTES, Reply
 from seqctl.policy.http import classify_status, conflict_rule
 from seqctl.policy.outcomes import PlainError
 from seqctl.policy.text import redact
-from seqctl.work import Work
+from seqctl.version import __version__
+from seqctl.work.context import Work, attempt_of
 
 # aiohttp's own limits, 8 KB and 128, would turn a success into a network error and so post the work again.
 _MAX_HEADER_BYTES = 1 << 20
@@ -65,19 +64,17 @@ class HttpHandler:
                 max_field_size=_MAX_HEADER_BYTES,
                 max_headers=_MAX_HEADERS,
             )
-        key = work.id
-        if work.handler.kind == "messages":  # their ids start again after a flush or a change of backend
-            key = f"message-{key}-{blake2s(work.queue.encode() + work.raw, digest_size=8).hexdigest()}"
+        attempt = attempt_of(work)
         headers = _HEADERS | {
-            "Idempotency-Key": key,
-            "Seqctl-Attempt": str(work.attempt),
-            "Seqctl-Name": work.handler.name,
+            "Idempotency-Key": attempt.idempotency_key,
+            "Seqctl-Attempt": str(attempt.row.attempt),
+            "Seqctl-Name": attempt.handler.name,
         }
         if token:
             headers["Authorization"] = f"Bearer {token}"
         try:
             async with self._session.post(
-                self._endpoint.url, data=work.raw, headers=headers, allow_redirects=False
+                self._endpoint.url, data=attempt.row.raw, headers=headers, allow_redirects=False
             ) as response:
                 return await _reply(response, work)
         except MalformedReplyError as error:

@@ -1,38 +1,43 @@
 """Stored jobs, for people and programs that look at them or step in."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from seqctl import imports
 from seqctl.db.batches import in_batches, in_pages
-from seqctl.db.database import to_json
+from seqctl.db.parameters import to_json
 from seqctl.db.queries import Statement
 from seqctl.errors import InvalidInputError, LockedError
-from seqctl.job import Job
-from seqctl.jobs.events import job_of
-from seqctl.jobs.record import STATES, Failure, JobRecord, write_history
-from seqctl.jobs.store import JobStore, Key
+from seqctl.jobs.claims import heads_statement
+from seqctl.jobs.history import Failure, write_history
+from seqctl.jobs.partitions import Head
+from seqctl.jobs.record import STATES, JobRecord
+from seqctl.jobs.row import ACTIVE, ANY_STATE, PENDING
+from seqctl.jobs.store import REMOVED, JobStore, OrderKey, order_keys_of
 from seqctl.policy import options
 from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.policy.ids import row_id
-from seqctl.policy.outcomes import Outcome
 from seqctl.policy.text import MAX_TRACEBACK_CHARS, storable
 from seqctl.policy.units import parse_time
 from seqctl.records import Scope, common_fields, count_field
 
-# Each state as a condition. The placeholder is `state` to use the indexes, or an expression to keep off them.
-_CONDITIONS = {
-    None: "true",
-    "pending": "{0} in ('new', 'parked', 'ready')",
-    "active": "{0} in ('active', 'detached')",
-    "detached": "{0} = 'detached'",
-    "failed": "{0} = 'failed'",
+_STORED_STATES = {
+    None: ANY_STATE,
+    "pending": PENDING,
+    "active": ACTIVE,
+    "detached": ["detached"],
+    "failed": ["failed"],
 }
-_DETACH_WAIT_S = 2
 _LOCKED_TRIES = 10
+
+
+def _stored_states(scope: Scope) -> Sequence[str]:
+    if scope.state not in _STORED_STATES:
+        raise InvalidInputError(f"A job's state is one of {', '.join(STATES)}, not {scope.state!r}.")
+    return _STORED_STATES[scope.state]
 
 
 class JobCounts(NamedTuple):
@@ -57,21 +62,13 @@ class JobAdminStore:
     def now(self) -> int:
         return self._db.now()
 
-    def _scoped(self, name: str, scope: Scope, returning: str = "id", **params: Any) -> Statement:
-        if scope.state not in _CONDITIONS:
-            raise InvalidInputError(f"A job's state is one of {', '.join(STATES)}, not {scope.state!r}.")
+    def _scoped(self, name: str, scope: Scope, **params: Any) -> Statement:
         if name == "page" and scope.state in ("failed", "detached"):
-            name = "resting_page"
-        states = _CONDITIONS[scope.state].format("state" if name == "resting_page" else "state || ''")
-
-        def slots() -> dict[str, object]:
-            return {
-                "states": states,
-                "returning": "id" if returning == "id" else self._queries.text(returning),
-            }
-
-        query = self._queries.compose((name, scope.state, returning), name, slots)
-        return query, {"queue": scope.queue, "type": scope.type, "state": scope.state, **params}
+            name = "failed_or_detached_page"
+        states = _stored_states(scope)
+        return self._queries(
+            name, queue=scope.queue, type=scope.type, state=scope.state, states=states, **params
+        )
 
     def scan(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
         def fetch(name: str, **params: Any) -> list[JobRecord]:
@@ -88,27 +85,46 @@ class JobAdminStore:
     def counts(self) -> list[JobCounts]:
         return list(starmap(JobCounts, self._db.rows(self._queries("counts"))))
 
-    def _keys(self, ids: list[int]) -> tuple[set[Key], set[int]]:
-        """The order keys of these jobs, and the ids that share a dedupe key with an earlier one of them."""
-        keys, seen, repeats = set(), set(), set()
-        for id, queue, order_key, dedupe_key in sorted(self._db.rows(self._queries("keys_of", ids=ids))):
-            if order_key is not None:
-                keys.add((queue, order_key))
-            if dedupe_key is not None and (queue, dedupe_key) in seen:
-                repeats.add(id)
-            seen.add((queue, dedupe_key))
-        return keys, repeats
+    def count_active(self, type: str) -> int:
+        """Those that hold a slot, which detached jobs do not."""
+        return sum(count for _, count in self._db.rows(self._queries("count_active", types=[type])))
+
+    def first_of_key(self, queue: str, order_key: str) -> int | None:
+        """The job that holds an order key, or else the one that will next."""
+        ((first,),) = self._db.rows(self._queries("first_of_key", keys=[OrderKey(queue, order_key)]))
+        return cast(int | None, first)
+
+    def count_ahead(self, job: JobRecord, types: Sequence[str], most: int) -> int:
+        """The due jobs of these types that start before this one, up to `most`."""
+        count, not_due = 0, (self._db.now() + 1, 0)
+        for head in starmap(
+            Head, self._db.rows(heads_statement(self._queries, dict.fromkeys(types, job.queue)))
+        ):
+            if head.priority >= job.priority and count < most:
+                run_at, id = (
+                    min((job.run_at, job.number), not_due) if head.priority == job.priority else not_due
+                )
+                before = head._asdict() | {"run_at": run_at, "id": id}
+                count += self._db.rows(self._queries("count_ahead", **before, most=most - count))[0][0]
+        return count
 
     def retry(self, scope: Scope, *, step_ms: float = 0) -> Iterator[int]:
         done = 0
 
         def retry(ids: list[int]) -> int:
-            keys, repeats = self._keys(ids)
+            rows = self._store.rows(ids, ["failed"], for_event="removed")
+            keys, first = order_keys_of(rows), {(r.queue, r.type, r.dedupe_key): r for r in reversed(rows)}
             batch = {
-                id: (int(min(place * step_ms, MAX_DELAY_MS) * 1000), int(id not in repeats))
-                for place, id in enumerate(ids, done)
+                row.id: (
+                    int(min(place * step_ms, MAX_DELAY_MS) * 1000),
+                    int(first[row.queue, row.type, row.dedupe_key] is row),
+                )
+                for place, row in enumerate(rows, done)
             }
-            changes = [*[self._queries("impatient")] * bool(keys), self._queries("retry", batch=batch)]
+            changes = [
+                *[self._queries("short_lock_timeout")] * bool(keys),
+                self._queries("retry", ids=list(batch), batch=batch),
+            ]
             for _ in range(_LOCKED_TRIES if keys else 0):  # wait without the key locks, which workers need
                 with suppress(LockedError):
                     return len(self._store.change(keys, *changes)[-1])
@@ -121,14 +137,10 @@ class JobAdminStore:
 
     def remove(self, scope: Scope) -> Iterator[int]:
         """A running job's worker finds out within a second, and sets `job.signal`."""
-        watched = "removed" in self._store.events.listeners
+        states = _stored_states(scope)
 
         def remove(ids: list[int]) -> int:
-            statement = self._scoped("remove", scope, "record" if watched else "id", ids=ids)
-            forget = self._scoped("forget_imports", scope, ids=ids)
-            _, gone = self._store.change(self._keys(ids)[0], forget, statement)
-            self._store.events.emit_stored("removed", starmap(JobRecord, gone))
-            return len(gone)
+            return self._store.delete(ids, states, REMOVED, self._queries("forget_imports", ids=ids))
 
         return in_batches(scope.numbers or (), remove)
 
@@ -137,25 +149,10 @@ class JobAdminStore:
         priority = None if priority is None else options.check("priority", priority)
         return bool(self._store.change((), self._queries("promote", id=row_id(id), priority=priority))[0])
 
-    def finish_detached(self, id: object, decide: Callable[[Job], Outcome]) -> bool:
-        """Settle a detached job. The outside system may be quicker than the handler, so wait a little for it."""
-        give_up_at = time.monotonic() + _DETACH_WAIT_S
-        while (record := self.get(id)) and record.state == "active":
-            if record.external_id is not None:
-                job = job_of(record)
-                job.outcome = decide(job)
-                if self._store.settle([job]):
-                    return True
-            elif time.monotonic() > give_up_at:
-                break
-            else:
-                time.sleep(0.02)
-        return False
-
     def edit(self, payloads: Mapping[int, bytes]) -> int:
         def edit(numbers: list[int]) -> int:
-            batch = {number: [payloads[number].decode()] for number in numbers}
-            return len(self._db.rows(self._queries("edit", batch=batch)))
+            texts = {number: payloads[number].decode() for number in numbers}
+            return len(self._db.rows(self._queries("edit", ids=numbers, payloads=texts)))
 
         return sum(in_batches(list(payloads), edit))
 
@@ -210,18 +207,14 @@ class JobAdminStore:
                  j.expires_at, j.overrides, j.history)
                 for j in jobs
             ]  # fmt: skip
-            return [self._queries("wake"), self._queries("restore", jobs=rows)]
+            return [self._queries("wake_workers"), self._queries("restore", jobs=rows)]
 
         return imports.store_once(self._db, "job", records, store, once=once)
 
     def _refuse_second_holders(self, jobs: Sequence[JobRecord]) -> None:
         """A detached job cannot wait for its order key, and as a pending one it would run again."""
         for job in jobs:
-            if (
-                job.stage == "detached"
-                and job.order_key
-                and self._store.first_of_key(job.queue, job.order_key)
-            ):
+            if job.stage == "detached" and job.order_key and self.first_of_key(job.queue, job.order_key):
                 raise InvalidInputError(
                     f"Job {job.id} is detached, and jobs here have its order key. Import it when they are done."
                 )
@@ -231,12 +224,12 @@ class JobAdminStore:
 
 
 def _drop_repeated_dedupe_keys(jobs: Sequence[JobRecord]) -> None:
-    holders: dict[Key, JobRecord] = {}
+    holders: dict[tuple[str, ...], JobRecord] = {}
     for job in jobs:
         if (
             job.dedupe_key
             and job.stage != "failed"
-            and holders.setdefault((job.queue, job.dedupe_key), job) is not job
+            and holders.setdefault((job.queue, job.type, job.dedupe_key), job) is not job
         ):
             job.dedupe_key = None
 

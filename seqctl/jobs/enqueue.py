@@ -1,55 +1,64 @@
-"""Enqueueing, as a plan that runs on our connection or on the caller's."""
+"""Storing new jobs, as a plan that runs on our connection or on the caller's."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from seqctl.db.batches import by_weight
-from seqctl.db.database import Plan, to_json
-from seqctl.db.queries import Queries, Query
+from seqctl.db.database import Plan
+from seqctl.db.parameters import Payloads, to_json
+from seqctl.db.queries import Queries, Statement
 from seqctl.errors import InvalidInputError
+from seqctl.jobs.attempt import running_with_dedupe_key
+from seqctl.jobs.partitions import partition_hint
 from seqctl.policy import options
 from seqctl.policy.options import OVERRIDES
+from seqctl.policy.units import format_duration
 
-Enqueued = list[tuple[str, str | None]]  # (id, queue); the queue is None for a job that was already there
-
-_KEYED = {"state": "l.state", "order_key": "l.order_key", "hint": "''"}
-
-
-def _query(queries: Queries, keyed: bool, deduplicated: bool) -> Query:
-    def slots() -> dict[str, object]:
-        chosen: dict[str, object] = {**_KEYED, "input": queries.text("keyed_input")} if keyed else {}
-        return chosen | ({"on_conflict": queries.text("skip_duplicate")} if deduplicated else {})
-
-    return queries.compose(("enqueue", keyed, deduplicated), "enqueue", slots)
+_ROWS_PER_STATEMENT = 10_000
 
 
-def line_hint(type: str, network: int, priority: int) -> str:
-    """The start of a wake-up that names a line. The store appends the queue."""
-    return f"{priority}\t{network:d}\t{type}\t"
+class NewJobs(NamedTuple):
+    """Jobs of one type, with checked options that they all share."""
+
+    type: str
+    raws: Sequence[bytes]
+    order_keys: Sequence[str] | None  # one for each payload
+    options: Mapping[str, Any]
+    values: Sequence[Any] = ()  # the payloads before they were encoded, where they are known
 
 
-def order_keys(order_key: object, many: Sequence[Any]) -> list[str] | None:
+class Enqueued(NamedTuple):
+    ids: list[str]
+    queue: str | None  # None if nothing was added, because a job has the dedupe key: `ids` is then that job's
+
+
+def order_keys(order_key: object, values: Sequence[Any]) -> list[str] | None:
     """One key for each payload. `order_key` is a key, or a function of the payload."""
     if callable(order_key):
         function: Callable[[Any], object] = order_key
-        return [options.check("order_key", function(payload)) for payload in many]
-    return None if order_key is None else [options.check("order_key", order_key)] * len(many)
+        return [options.check("order_key", function(value)) for value in values]
+    return None if order_key is None else [options.check("order_key", order_key)] * len(values)
 
 
-def _keyed_rows(batch: list[tuple[str, bytes]]) -> list[tuple[str, str, str]]:
-    """Only a key's first job in a statement needs a worker's attention: the rest commit with it, behind it."""
-    first = {key: index for index, (key, _) in reversed(list(enumerate(batch)))}
-    return [("new" if first[key] == i else "parked", key, raw.decode()) for i, (key, raw) in enumerate(batch)]
+def check_together(given: Mapping[str, Any], count: int) -> None:
+    """Refuse options that are each valid, but together would lose work."""
+    if count > 1 and "dedupe_key" in given:
+        raise InvalidInputError(
+            "One dedupe_key for many payloads would keep only the first. Enqueue them singly."
+        )
+    if "ttl_ms" in given and given["ttl_ms"] <= given.get("delay_ms", 0):
+        raise InvalidInputError(
+            f"The ttl ({format_duration(given['ttl_ms'])}) counts from now and ends before the delay "
+            f"({format_duration(given['delay_ms'])}), so the job could never run. Make the ttl longer than the delay."
+        )
 
 
-def enqueueing(
-    queries: Queries, type: str, raws: Sequence[bytes], keys: Sequence[str] | None, given: Mapping[str, Any]
-) -> Plan[Enqueued]:
-    """`given` holds checked options."""
+def plan_enqueue(queries: Queries, jobs: NewJobs, notify_lock: int | None) -> Plan[Enqueued]:
+    given = jobs.options
     overrides = {name: given[name] for name in given if name in OVERRIDES}
     priority, network = given.get("priority", 0), given.get("requires_network", True)
     params = {
-        "type": type,
+        "type": jobs.type,
         "queue": given.get("queue"),
         "priority": priority,
         "requires_network": network,
@@ -57,25 +66,56 @@ def enqueueing(
         "ttl": int(given["ttl_ms"] * 1000) if "ttl_ms" in given else None,
         "dedupe_key": given.get("dedupe_key"),
         "overrides": to_json(overrides).decode() if overrides else None,
-        "hint": line_hint(type, network, priority),
+        # A keyed job is not ready until a worker has elected it, so its notification names only the queue.
+        "hint": "" if jobs.order_keys else partition_hint(jobs.type, network, priority),
+        "notify_lock": notify_lock,
     }
-    deduplicated = params["dedupe_key"] is not None
-    if deduplicated and len(raws) > 1:
-        raise InvalidInputError(
-            "One dedupe_key for many payloads would keep only the first. Enqueue them singly."
-        )
-    query = _query(queries, keys is not None, deduplicated)
-    if keys is None:
-        inserts = query.with_payloads(raws, params)
-    else:
-        pairs = by_weight(zip(keys, raws, strict=True), lambda pair: len(pair[1]), 10_000)
-        inserts = [(query, params | {"payloads": _keyed_rows(batch)}) for batch in pairs]
+    if len(jobs.raws) == 1:
+        return (yield from _plan_one(queries, jobs, params))
+    results = yield _batches(queries, jobs, params)
+    ids = [id for rows in results for id, _, _ in rows]
+    return Enqueued(ids, results[0][0][1] if ids else None)
+
+
+def _plan_one(queries: Queries, jobs: NewJobs, params: dict[str, Any]) -> Plan[Enqueued]:
+    key = jobs.order_keys[0] if jobs.order_keys else None
+    params |= {"payload": jobs.raws[0].decode(), "order_key": key, "state": "ready" if key is None else "new"}
+    insert = [(queries("enqueue_one")[0], params)]
+    before: list[Statement] = []
     while True:
-        results = yield inserts
-        if not deduplicated or not raws or results[0]:
-            return [row[:2] for rows in results for row in rows]
-        (existing,) = yield [queries("find_duplicate", **params)]
-        for id, expired in existing:  # none if the job that had the key has just finished: try again
-            if not expired:
-                return [(id, None)]
-            yield [queries("free_dedupe_key", id=int(id))]
+        for id, queue, _ in (yield before + insert)[-1]:
+            return Enqueued([id], queue)
+        # A job has the dedupe key. If it has finished by now, nothing is found here and we insert again.
+        (holders,) = yield [queries("find_duplicate", **params)]
+        for id, token, expired in holders:
+            if not (expired or _is_running_here(id, token, params["dedupe_key"])):
+                return Enqueued([id], None)
+            before = [queries("free_dedupe_key", id=int(id), token=token)]
+
+
+def _is_running_here(id: str, token: int, dedupe_key: str) -> bool:
+    """Whether this job's own handler is the caller. It then hands its key on, so that it can enqueue its successor."""
+    attempt = running_with_dedupe_key.get()
+    if attempt is None or (attempt.row.id, attempt.row.token, attempt.row.dedupe_key) != (
+        id,
+        token,
+        dedupe_key,
+    ):
+        return False
+    attempt.passed_dedupe_key = True
+    return True
+
+
+def _batches(queries: Queries, jobs: NewJobs, params: dict[str, Any]) -> list[Statement]:
+    statements, done = [], 0
+    for raws in by_weight(jobs.raws, len, _ROWS_PER_STATEMENT):
+        keys = _states_of(jobs.order_keys[done : done + len(raws)]) if jobs.order_keys else None
+        statements.append(queries("enqueue_many", **params, payloads=Payloads(raws), keys=keys))
+        done += len(raws)
+    return statements
+
+
+def _states_of(keys: Sequence[str]) -> list[dict[str, str]]:
+    """Only a key's first job in a statement needs a worker's attention: the rest commit with it, behind it."""
+    first = {key: index for index, key in reversed(list(enumerate(keys)))}
+    return [{"state": "new" if first[key] == i else "parked", "order_key": key} for i, key in enumerate(keys)]

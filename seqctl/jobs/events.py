@@ -3,17 +3,19 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 from seqctl.errors import InvalidInputError, suggestion
 from seqctl.job import Job
-from seqctl.jobs.record import JobRecord
 from seqctl.policy import payloads
 from seqctl.policy.outcomes import describe
+from seqctl.work.context import NoAttempt
+from seqctl.work.row import Settlement
 
 NAMES = ("enqueued", "started", "completed", "retry", "failed", "expired", "removed", "requeued")
-_OF_OUTCOME = {"completed": "completed", "retry": "retry", "failed": "failed", "offline": "requeued"}
 
 
 class Event(NamedTuple):
@@ -22,26 +24,6 @@ class Event(NamedTuple):
     error: BaseException | None = None
     duration_ms: float | None = None
     result: Any = None  # what the handler returned
-
-
-def job_of(record: JobRecord) -> Job:
-    return Job(
-        record.id,
-        record.queue,
-        record.claims,
-        record.raw,
-        record.attempts + 1,
-        record.type,
-        record.priority,
-        record.run_at,
-        record.requires_network,
-        record.order_key,
-        record.interruptions,
-        record.overrides,
-        record.history,
-        payloads.readable(record.raw),
-        record.external_id,
-    )
 
 
 def _report(name: str, error: BaseException) -> None:
@@ -53,7 +35,7 @@ class Events:
 
     def __init__(self) -> None:
         self.listeners: dict[str, tuple[Callable[[Event], Any], ...]] = {}
-        self.loop: asyncio.AbstractEventLoop | None = None  # the worker's, while it runs
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._pending: set[Any] = set()
 
     def add(self, name: str, listener: Callable[[Event], Any]) -> None:
@@ -62,17 +44,35 @@ class Events:
             raise InvalidInputError(f"There is no event {name!r}.{advice}")
         self.listeners[name] = (*self.listeners.get(name, ()), listener)
 
+    @contextmanager
+    def on_loop(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+        """While a worker runs, async listeners run on its event loop."""
+        self._loop = loop
+        try:
+            yield
+        finally:
+            self._loop = None
+
+    @property
+    def busy(self) -> bool:
+        """Whether an async listener is still running."""
+        return bool(self._pending)
+
     def emit(self, event: Event) -> None:
+        """In a copy of the context, so that a context variable that a listener sets does not reach the next job's."""
+        copy_context().run(self.emit_here, event)
+
+    def emit_here(self, event: Event) -> None:
         for listener in self.listeners.get(event.name, ()):
             try:
                 if (result := listener(event)) is not None and inspect.isawaitable(result):
-                    self._finish(event.name, result)
+                    self._await(event.name, result)
             except BaseException as error:  # even sys.exit() in a listener must not end a worker's thread
-                if isinstance(error, KeyboardInterrupt) and self.loop is None:
+                if isinstance(error, KeyboardInterrupt) and self._loop is None:
                     raise
                 _report(event.name, error)
 
-    def _finish(self, name: str, result: Awaitable[Any]) -> None:
+    def _await(self, name: str, result: Awaitable[Any]) -> None:
         async def guarded() -> None:
             try:
                 await result
@@ -80,7 +80,7 @@ class Events:
                 _report(name, error)
 
         try:
-            loop = self.loop or asyncio.get_running_loop()
+            loop = self._loop or asyncio.get_running_loop()
         except RuntimeError:
             asyncio.run(guarded())
             return
@@ -88,20 +88,14 @@ class Events:
         self._pending.add(future)
         future.add_done_callback(self._pending.discard)
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._pending)
-
-    def emit_stored(
-        self, name: str, records: Iterable[JobRecord], error: BaseException | None = None
-    ) -> None:
-        if name in self.listeners:
-            for record in records:
-                self.emit(Event(name, job_of(record), error))
-
-    def emit_settled(self, jobs: Iterable[Job]) -> None:
-        for job in jobs if self.listeners else ():
-            if (name := _OF_OUTCOME.get(job.outcome.kind)) in self.listeners:
-                duration_ms = job.duration_s * 1000 if job.started_at else None
-                error = job.outcome.exception if name != "requeued" else None
-                self.emit(Event(name, job, error, duration_ms, job.result))
+    def emit_settled(self, settlements: Iterable[Settlement]) -> None:
+        for settled in settlements if self.listeners else ():
+            offline = settled.outcome.kind == "offline"
+            if (name := "requeued" if offline else settled.outcome.kind) in self.listeners:
+                started = bool(settled.started_at)
+                payload = payloads.readable(settled.row.raw) if settled.payload is None else settled.payload
+                error = None if offline else settled.outcome.exception
+                duration_ms = settled.duration_s * 1000 if started else None
+                self.emit(
+                    Event(name, Job(NoAttempt(settled.row), payload), error, duration_ms, settled.result)
+                )

@@ -1,79 +1,121 @@
-"""What every worker does for its queues between claims: lost leases, expiry, strays and retention."""
+"""What every worker does for its job queues besides claiming: recovery, expiry, routing and retention."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from seqctl.jobs.admin_store import JobAdminStore
-from seqctl.jobs.store import JobStore
+import msgspec
+
+from seqctl.db.batches import in_batches
+from seqctl.errors import LockedError
+from seqctl.jobs.row import PENDING
+from seqctl.jobs.store import EXPIRED, REMOVED, JobStore, OrderKey
+from seqctl.policy.crashes import after_job_lost
 from seqctl.policy.options import Options
-from seqctl.policy.pacing import Pacer
+from seqctl.policy.outcomes import Outcome
 from seqctl.policy.text import plural
-from seqctl.records import Scope
+from seqctl.work.row import Settlement
+from seqctl.work.source import MaintenanceTask
 
-_EXPIRE_FOR_S = 0.5
+_OFTEN_S = 0.5
+_SELDOM_S = 5
 
 
-class Maintenance:
+def route_jobs(store: JobStore, routes: Mapping[str, str], *, thorough: bool = False) -> int:
+    """Move pending jobs to their type's queue. Unless `thorough`, it misses those parked behind an order key."""
+    moved, queries = 0, store.queries
+    for type, queue, wrong_queue in set(
+        store.db.rows(queries("unrouted", types=list(routes), thorough=thorough))
+    ):
+        after = 0
+        while queue == routes[type] and (
+            rows := store.db.rows(queries("unrouted_jobs", type=type, queue=wrong_queue, after=after))
+        ):
+            keys = {OrderKey(wrong_queue, key) for _, key in rows if key is not None}
+            ids = [id for id, _ in rows]
+            with suppress(
+                LockedError
+            ):  # a caller's open transaction has a dedupe key; the next pass tries again
+                _, routed = store.change(
+                    keys, queries("short_lock_timeout"), queries("route", ids=ids, queue=queue)
+                )
+                moved += len(routed)
+            after = ids[-1]
+    return moved
+
+
+class JobMaintenance:
+    """`routes` gives the queue of each type that the worker handles, and `queues` the settings of those queues."""
+
     def __init__(
         self,
         store: JobStore,
+        routes: Mapping[str, str],
         queues: Mapping[str, Options],
-        lease_ms: float,
-        warn: Callable[[str, str], None],  # an event, and a line for the log
+        warn: Callable[[str, str], None],  # takes an event and a text for the log
     ) -> None:
         self._store = store
-        self._queues = list(queues)
-        self._retention = {
-            q: given for q, given in queues.items() if given.keys() & {"max_failed", "failed_ttl_ms"}
-        }
-        self._lease_s = lease_ms / 1000
+        self._routes = routes
+        self._queues = queues
         self._warn = warn
-        self._pacer = Pacer(at_least_s=0.5)
-        self._slow_pacer = Pacer(at_least_s=5)
-        self._was_down = False
-        self._recover_from = 0.0
 
-    def store_failed(self) -> None:
-        self._was_down = True
+    def tasks(self, lease_ms: float) -> list[MaintenanceTask]:
+        return [
+            MaintenanceTask("expiry", self.expire, _OFTEN_S),
+            # Nobody can renew a lease while the store is away, so afterwards they get a whole lease to do it.
+            MaintenanceTask("recovery", self.recover, _OFTEN_S, wait_after_outage_s=lease_ms / 1000),
+            MaintenanceTask("routing", self.route, _SELDOM_S),
+            MaintenanceTask("retention", self.drop_old_failures, _SELDOM_S),
+        ]
 
-    def refresh(self) -> None:
-        self._pacer.reset()
-        self._slow_pacer.reset()
-
-    def run(self, queue_of: Mapping[str, str]) -> bool:
-        """Do whatever is due, for a worker with these types. Returns whether any job changed."""
-        began = time.monotonic()
-        if began < self._pacer.next_at():
-            return False
-        changed = 0
-        # A claim walks over the expired jobs that are left, so do not claim after each batch of them.
-        while expired := self._store.expire(self._queues):
-            changed += expired
-            if time.monotonic() > began + _EXPIRE_FOR_S:
+    def expire(self) -> bool:
+        """Delete pending jobs whose ttl has ended, for a short while, so that the other tasks get their turn."""
+        store, dropped, until = self._store, 0, time.monotonic() + _OFTEN_S
+        while time.monotonic() < until:
+            ids = [id for (id,) in store.db.rows(store.queries("expired_jobs", queues=list(self._queues)))]
+            if not (deleted := store.delete(ids, PENDING, EXPIRED, store.queries("short_lock_timeout"))):
                 break
-        if changed:
-            self._warn("expired", f"dropped {plural(changed, 'job')} whose ttl had ended")
-        if self._was_down:
-            # Nobody could renew while the store was away, so give them a whole lease to do it.
-            self._was_down, self._recover_from = False, time.monotonic() + self._lease_s
-        if began >= self._recover_from and (recovered := self._store.recover(self._queues, list(queue_of))):
-            failed = sum(job.outcome.kind == "failed" for job in recovered)
-            verdict = f"; {failed:,} failed for having been lost too often" if failed else ""
-            self._warn("recovered", f"took back {len(recovered):,} of a lost worker's jobs{verdict}")
-            changed += len(recovered)
-        if not changed:  # otherwise there may be more
-            self._pacer.ran(began, time.monotonic())
-        if began >= self._slow_pacer.next_at():
-            changed += self._store.adopt_strays(queue_of)
-            self._drop_old_failures()
-            self._slow_pacer.ran(began, time.monotonic())
-        return bool(changed)
+            dropped += deleted
+        if dropped:
+            self._warn("expired", f"dropped {plural(dropped, 'job')} whose ttl had ended")
+        return bool(dropped)
 
-    def _drop_old_failures(self) -> None:
-        for queue, given in self._retention.items():
-            ttl = int(given["failed_ttl_ms"] * 1000) if "failed_ttl_ms" in given else None
-            old = self._store.queries(
-                "past_retention", queue=queue, max_failed=given.get("max_failed"), ttl=ttl
+    def recover(self) -> bool:
+        """Take back jobs whose lease has ended. No attempt is used, but a job that keeps being lost fails."""
+        store = self._store
+        found = store.db.rows(store.queries("lost_jobs", queues=list(self._queues), types=list(self._routes)))
+        lost = {id: (token, was_stopping) for id, token, was_stopping in found}
+        recovered: Counter[str] = Counter()
+        for ids in store.chunks(list(lost), for_event="failed"):
+            tokens, settlements = {}, []
+            for row in store.rows(ids, ["active"], for_event="failed"):
+                tokens[row.id], was_stopping = lost[int(row.id)]
+                interruptions = row.interruptions + (not was_stopping)  # a shutdown is not the job's fault
+                detached = row.external_id is not None and Outcome("detached", external_id=row.external_id)
+                taken = msgspec.structs.replace(row, token=-tokens[row.id], interruptions=interruptions)
+                settlements.append(Settlement(taken, detached or after_job_lost(interruptions)))
+            take_over = store.queries("take_over", ids=tokens.keys(), tokens=tokens)
+            recovered.update(
+                written.outcome.kind for written in store.settle_and_wake(settlements, take_over)
             )
-            doomed = Scope([id for (id,) in self._store.db.rows(old)], state="failed")
-            sum(JobAdminStore(self._store).remove(doomed))
+        if recovered:
+            failed = recovered["failed"]
+            verdict = f"; {failed:,} failed for having been lost too often" if failed else ""
+            self._warn("recovered", f"took back {recovered.total():,} of a lost worker's jobs{verdict}")
+        return bool(recovered)
+
+    def route(self) -> bool:
+        return bool(route_jobs(self._store, self._routes))
+
+    def drop_old_failures(self) -> bool:
+        store = self._store
+        for queue, given in self._queues.items():
+            if given.keys() & {"max_failed", "failed_ttl_ms"}:
+                ttl = int(given["failed_ttl_ms"] * 1000) if "failed_ttl_ms" in given else None
+                old = store.queries(
+                    "past_retention", queue=queue, max_failed=given.get("max_failed"), ttl=ttl
+                )
+                ids = [id for (id,) in store.db.rows(old)]
+                sum(in_batches(ids, lambda batch: store.delete(batch, ["failed"], REMOVED)))
+        return False

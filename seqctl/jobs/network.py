@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from seqctl.errors import InvalidInputError
+from seqctl.policy.outcomes import describe
 
 _TIMEOUT_S = 3
 _FRESH_S = 0.25
@@ -19,6 +20,34 @@ class NetworkMonitor(Protocol):
 
     def subscribe(self, listener: Callable[[], None]) -> Callable[[], None] | None:
         """Call `listener` whenever the answer changes. May return a function that unsubscribes."""
+
+
+class Network:
+    """A worker's view of the network. A monitor that raises must neither stop all work nor flood the log."""
+
+    def __init__(self, monitor: NetworkMonitor | None, warn: Callable[[str, str], None]) -> None:
+        self.can_recheck = isinstance(monitor, Probe)
+        self._monitor = monitor
+        self._warn = warn
+        self._warned = False
+
+    def is_online(self) -> bool:
+        try:
+            online, self._warned = self._monitor is None or bool(self._monitor.is_online()), False
+        except Exception as error:
+            if not self._warned:
+                self._warn("warning", f"The network monitor raised {describe(error)}")
+            online = self._warned = True
+        return online
+
+    def is_online_now(self) -> bool:
+        """Like `is_online`, but the built-in probe is asked afresh, which may block."""
+        if isinstance(self._monitor, Probe):
+            self._monitor.recheck()
+        return self.is_online()
+
+    def subscribe(self, listener: Callable[[], None]) -> Callable[[], None] | None:
+        return self._monitor.subscribe(lambda *_: listener()) if self._monitor else None
 
 
 class Probe:
@@ -59,8 +88,8 @@ class Probe:
             return False
         return True
 
-    def look_again(self) -> None:
-        """After a failure, since a job could use all its attempts between two regular looks."""
+    def recheck(self) -> None:
+        """Probe now, after a failure: a job could use all its attempts between two regular probes."""
         if self._online and time.monotonic() - self._looked_at > _FRESH_S:
             self._look()
 

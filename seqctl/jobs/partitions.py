@@ -1,14 +1,14 @@
-"""What a worker knows about where the due jobs are.
+"""What a worker remembers about where the due jobs are.
 
-A line is the ready jobs of one queue, type, priority and need of the network: one range of the claim index.
-Claims name their lines, so jobs that are delayed, limited or have no handler are never walked over.
+A partition is the ready jobs of one queue, type, requires_network and priority: one range of the claim index.
+Claims name their partitions, so they never read jobs that are delayed, limited or have no handler here.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from seqctl.job import Job
+from seqctl.jobs.row import JobRow
 
 Position = tuple[int, int]  # (run_at, id)
 
@@ -16,8 +16,19 @@ MAX_MERGED = 128
 _MAX_REMEMBERED = 4096
 
 
+class Head(NamedTuple):
+    """A ready job at the front of a partition."""
+
+    queue: str
+    type: str
+    network: int
+    priority: int
+    run_at: int
+    id: int
+
+
 @dataclass(slots=True, eq=False)
-class Line:
+class Partition:
     type: str
     network: int
     priority: int
@@ -25,49 +36,63 @@ class Line:
     due_at: int | None = None  # in the store's time; None when it is thought to be empty
 
 
-class Lines:
+def partition_hint(type: str, network: int, priority: int) -> str:
+    """The start of a notification that names a partition. The store appends the queue."""
+    return f"{priority}\t{network:d}\t{type}\t"
+
+
+def parse_hint(hint: str) -> tuple[str, str, int, int] | None:
+    """The queue, type, network and priority in a notification, or None if it names no partition."""
+    try:
+        priority, network, type, queue = hint.split("\t")
+        return queue, type, int(network), int(priority)
+    except ValueError:
+        return None
+
+
+class Partitions:
     def __init__(self, queues: Iterable[str]) -> None:
-        self._by_queue: dict[str, dict[tuple[str, int, int], Line]] = {queue: {} for queue in queues}
+        self._by_queue: dict[str, dict[tuple[str, int, int], Partition]] = {queue: {} for queue in queues}
 
-    def replace(self, heads: Sequence[tuple[Any, ...]], now: int) -> None:
-        """Take in a survey. Empty lines keep their cursors, in case a wake-up names them."""
-        for lines in self._by_queue.values():
-            if len(lines) > _MAX_REMEMBERED:
-                lines.clear()
-            for line in lines.values():
-                line.due_at = None
-        for queue, type, network, priority, run_at, id in heads:
-            line = self._line(queue, type, network, priority)
-            line.due_at, line.cursor = run_at, min((run_at, id), (now, 0))
+    def replace(self, heads: Sequence[Head], now: int) -> None:
+        """Take in a head scan. Empty partitions keep their cursors, in case a notification names them."""
+        for partitions in self._by_queue.values():
+            if len(partitions) > _MAX_REMEMBERED:
+                partitions.clear()
+            for partition in partitions.values():
+                partition.due_at = None
+        for head in heads:
+            partition = self._get(head.queue, head.type, head.network, head.priority)
+            partition.due_at, partition.cursor = head.run_at, min((head.run_at, head.id), (now, 0))
 
-    def _line(self, queue: str, type: str, network: int, priority: int) -> Line:
-        lines, name = self._by_queue[queue], (type, network, priority)
-        return lines.get(name) or lines.setdefault(name, Line(*name))
+    def _get(self, queue: str, type: str, network: int, priority: int) -> Partition:
+        partitions, name = self._by_queue[queue], (type, network, priority)
+        return partitions.get(name) or partitions.setdefault(name, Partition(*name))
 
     def expect(self, queue: str, type: str, network: int, priority: int, at: Position | None = None) -> None:
-        """A job has probably joined this line, at this position if that is known."""
-        line = self._line(queue, type, network, priority)
+        """A job has probably joined this partition, at this position if that is known."""
+        partition = self._get(queue, type, network, priority)
         due_at = at[0] if at else 0
-        line.due_at = due_at if line.due_at is None else min(line.due_at, due_at)
+        partition.due_at = due_at if partition.due_at is None else min(partition.due_at, due_at)
         if at:
-            line.cursor = min(line.cursor, at)
+            partition.cursor = min(partition.cursor, at)
 
-    def waiting(self, queue: str, allowed: Callable[[Line], bool]) -> list[Line]:
-        return [line for line in self._by_queue[queue].values() if line.due_at is not None and allowed(line)]
+    def not_empty(self, queue: str) -> list[Partition]:
+        return [partition for partition in self._by_queue[queue].values() if partition.due_at is not None]
 
-    def advance(self, queue: str, jobs: Sequence[Job]) -> None:
-        """Move the cursors past jobs just claimed, which are in order."""
-        last = {(job.type, job.requires_network, job.priority): job for job in jobs}
-        for name, job in last.items():
-            self._line(queue, *name).cursor = (job.run_at, int(job.id))
+    def advance(self, queue: str, rows: Sequence[JobRow]) -> None:
+        """Move the cursors up to the jobs just claimed, which are in order."""
+        last = {(row.type, row.requires_network, row.priority): row for row in rows}
+        for name, row in last.items():
+            self._get(queue, *name).cursor = row.position
 
 
-def best(due: list[Line], limited: Callable[[str], bool]) -> list[Line]:
-    """The lines to merge in one claim: those of the top priority, and only one for each limited type."""
+def choose(due: list[Partition], is_limited: Callable[[str], bool]) -> list[Partition]:
+    """The partitions to merge in one claim: those of the top priority, and only one for each limited type."""
     if len(due) == 1:
         return due
-    top = max(line.priority for line in due)
-    chosen: dict[object, Line] = {}
-    for line in sorted((line for line in due if line.priority == top), key=lambda line: line.cursor):
-        chosen.setdefault(line.type if limited(line.type) else line, line)
+    top = max(partition.priority for partition in due)
+    chosen: dict[object, Partition] = {}
+    for partition in sorted((p for p in due if p.priority == top), key=lambda p: p.cursor):
+        chosen.setdefault(partition.type if is_limited(partition.type) else partition, partition)
     return list(chosen.values())[:MAX_MERGED]

@@ -1,140 +1,142 @@
-"""What a worker believes about its queues between claims, and so what it should claim next."""
+"""Deciding what to claim next, from what a worker last learnt about its queues. It does no I/O."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from seqctl.db.queries import Rows
-from seqctl.job import Job
-from seqctl.jobs.claims import Claim
-from seqctl.jobs.partitions import Line, Lines, best
-from seqctl.jobs.store import JobStore, Key
+from seqctl.db.database import Clock
+from seqctl.jobs.attempt import JobAttempt
+from seqctl.jobs.partitions import Head, Partition, Partitions, choose, parse_hint
+from seqctl.jobs.row import JobRow
 from seqctl.policy.outcomes import COMPLETED
-from seqctl.policy.pacing import Pacer
-from seqctl.work import POLL_S
+from seqctl.policy.pacing import ScanSchedule
 
-INBOX_SIZE = 2000
+
+class Claim(NamedTuple):
+    queue: str
+    wanted: int
+    partitions: Sequence[Partition]
+
+
+class HeadScan(NamedTuple):
+    """One reading of the store."""
+
+    now: int
+    heads: Sequence[Head]
+    paused: set[str]
+    limited: dict[str, int | None]  # the types that have limits -> their concurrency, if it is one of them
+    new_keyed: dict[str, dict[int, str]]  # queue -> id -> order key, of jobs that no worker has seen yet
+    more_keyed: bool  # there are more of those than one scan reads
 
 
 class Planner:
-    """Surveys the heads of the lines now and then; in between, claims go on from where they stopped.
+    """Heads are scanned now and then. In between, each claim goes on from where the last one stopped.
 
-    Every belief is a hint. A claim checks all its conditions again, so a stale one costs only time.
+    What it remembers may be out of date. A claim checks all its conditions again, so that costs only time.
     """
 
-    def __init__(self, store: JobStore, queue_of: Mapping[str, str]) -> None:
-        self.inbox: dict[int, Key] = {}  # by id: keyed jobs that nobody has looked at
-        self.paused: set[str] = set()
-        self.limited: dict[str, int | None] = {}  # type -> its concurrency, if it has one
+    def __init__(self, routes: Mapping[str, str], clock: Clock | None = None) -> None:
+        self.schedule = ScanSchedule()
+        self.scan = HeadScan(0, (), set(), {}, {}, False)
         self.blocked: dict[str, int] = {}  # type -> when its limits allow another start
-        self.online = True
-        self.unsure = True  # something may have changed since the last survey
-        self._store = store
-        self._queue_of = queue_of
-        self._queues = list(dict.fromkeys(queue_of.values()))
-        self._lanes = [(queue, type, network) for type, queue in queue_of.items() for network in (0, 1)]
-        self._lines = Lines(self._queues)
-        self._pacer = Pacer()
-        self._surveyed_at = 0.0
-        self._store_time = 0
+        self._routes = routes  # type -> queue
+        self._clock = clock
+        self._partitions = Partitions(set(routes.values()))
 
     def _now(self) -> int:
         """The store's time, as near as we know it."""
-        clock = self._store.db.clock
-        return clock() if clock else self._store_time + int((time.monotonic() - self._surveyed_at) * 1e6)
+        if self._clock:
+            return self._clock()
+        return self.scan.now + int((time.monotonic() - self.schedule.scanned_at) * 1e6)
 
-    def update(self, hints: Iterable[str], *, idle: bool, claiming: bool) -> None:
-        """Take in wake-ups, and survey if it is time to."""
+    def needs_scan(self, hints: Iterable[str], *, idle: bool) -> bool:
+        """Take in notifications, and say whether to scan the heads before the next claim."""
         named = unnamed = False
         for hint in hints:
-            try:
-                priority, network, type, queue = hint.split("\t")
-                if self._queue_of.get(type) == queue:
-                    self._lines.expect(queue, type, int(network), int(priority))
-                    named = True
-            except ValueError:
+            if (partition := parse_hint(hint)) is None:
                 unnamed = True
-        self.unsure |= named or unnamed
+            elif self._routes.get(partition[1]) == partition[0]:
+                self._partitions.expect(*partition)
+                named = True
+        if named or unnamed:
+            self.schedule.outdated = True
         if unnamed:  # it may be an urgent job
-            self._pacer.hurry()
-        now = time.monotonic()
-        just_woken = named and not unnamed and idle and now < self._surveyed_at + POLL_S
-        if claiming and not just_woken and now >= self._pacer.next_at(eager=self.unsure):
-            self.survey()
+            self.schedule.hurry()
+        return self.schedule.is_due(woken=named and not unnamed and idle)
 
-    def survey(self) -> None:
-        queries, began = self._store.queries, time.monotonic()
-        inboxes = (queries("inbox", queue=queue, size=INBOX_SIZE) for queue in self._queues)
-        facts, *keys, heads = self._store.db.run(
-            queries("surroundings"), *inboxes, queries("survey", lanes=self._lanes)
-        )
-        self._surveyed_at = time.monotonic()
-        self._pacer.ran(began, self._surveyed_at)
-        self._store_time = next(int(name) for what, name, _ in facts if what == "now")
-        self.paused = {name for what, name, _ in facts if what == "paused"}
-        self.limited = {name: detail and int(detail) for what, name, detail in facts if what == "limited"}
-        self.inbox = {
-            id: (queue, key) for queue, rows in zip(self._queues, keys, strict=True) for id, key in rows
-        }
-        self._lines.replace(heads, self._store_time)
-        self.unsure = bool(self.inbox)
-        if any(len(rows) == INBOX_SIZE for rows in keys):  # there is more behind these
-            self._pacer.reset()
+    def scanned(self, scan: HeadScan, began: float) -> None:
+        self.scan = scan
+        self._partitions.replace(scan.heads, scan.now)
+        self.schedule.scanned(began)
+        self.schedule.outdated = bool(scan.new_keyed)
+        if scan.more_keyed:
+            self.schedule.reset()
 
     def forget(self) -> None:
-        self.unsure, self._surveyed_at = True, 0.0
         self.blocked.clear()
-        self._pacer.reset()
+        self.schedule.reset()
 
-    def anticipate(self, finished: Sequence[Job]) -> None:
-        """Settling frees a type's slot, and puts jobs in line behind the cursor: let this claim take them."""
-        for job in finished:
-            if job.order_key is not None or job.outcome is not COMPLETED:
-                position = (job.run_at, int(job.id))
-                self._lines.expect(job.queue, job.type, job.requires_network, job.priority, position)
-                self.unsure = True
-        for type in self.blocked.keys() & {job.type for job in finished} if self.blocked else ():
-            if self.limited.get(type):
-                del self.blocked[type]
+    def settling(self, finished: Sequence[JobAttempt]) -> None:
+        """Prepare for outcomes that are written in the same transaction as the next claim.
 
-    def _waiting(self, queue: str) -> list[Line]:
-        if queue in self.paused:
+        A retry, or the next job of an order key, may land behind the cursor, and a type's slot comes free.
+        """
+        for attempt in finished:
+            if (row := attempt.row).order_key is not None or attempt.outcome is not COMPLETED:
+                self._partitions.expect(row.queue, row.type, row.requires_network, row.priority, row.position)
+                self.schedule.outdated = True
+        if self.blocked:
+            for type in self.blocked.keys() & {attempt.row.type for attempt in finished}:
+                if self.scan.limited.get(type):
+                    del self.blocked[type]
+
+    def plan(self, wanted: Mapping[str, int], *, online: bool) -> list[Claim]:
+        now, claims = self._now(), []
+        for queue, count in wanted.items():
+            if due := [p for p in self._claimable(queue, online) if self._due_at(p) <= now]:
+                claims.append(Claim(queue, count, choose(due, self.scan.limited.__contains__)))
+        return claims
+
+    def is_limited(self, claims: Iterable[Claim]) -> bool:
+        """Whether any of these claims includes a type that has limits."""
+        limited = self.scan.limited
+        return bool(limited) and any(p.type in limited for claim in claims for p in claim.partitions)
+
+    def claimed(self, claim: Claim, rows: Sequence[JobRow]) -> None:
+        self._partitions.advance(claim.queue, rows)
+        if len(rows) < claim.wanted:
+            now = self._now()
+            for partition in claim.partitions:
+                if self.blocked.get(partition.type, 0) <= now:
+                    partition.due_at = None
+            self.schedule.outdated = True
+
+    def elected(self, holders: Iterable[Head], claimed: Iterable[JobRow] = ()) -> None:
+        """These jobs now hold their order keys. Call it after `claimed`, which may have moved a cursor past one."""
+        taken = {row.id for row in claimed}
+        for job in holders:
+            if str(job.id) not in taken and self._routes.get(job.type) == job.queue:
+                self._partitions.expect(job.queue, job.type, job.network, job.priority, (job.run_at, job.id))
+
+    def next_due_at(self, queues: Iterable[str], *, online: bool) -> int | None:
+        return min(
+            (self._due_at(p) for queue in queues for p in self._claimable(queue, online)), default=None
+        )
+
+    def wait_s(self, wanted: Mapping[str, int], *, online: bool) -> float | None:
+        """How long the worker may sleep before it has something to claim or to scan for."""
+        due_at = self.next_due_at(wanted, online=online)
+        waits = [] if due_at is None else [(due_at - self._now()) / 1e6]
+        if wanted and self.schedule.outdated:
+            waits.append(self.schedule.next_at() - time.monotonic())
+        return max(0.0, min(waits)) if waits else None
+
+    def _claimable(self, queue: str, online: bool) -> list[Partition]:
+        if queue in self.scan.paused:
             return []
-        return self._lines.waiting(queue, lambda line: self.online or not line.network)
-
-    def _due_at(self, line: Line) -> int:
-        return max(line.due_at or 0, self.blocked.get(line.type, 0))
-
-    def plan(self, wanted: Mapping[str, int]) -> list[Claim]:
-        now = self._now()
-        due = {
-            queue: [line for line in self._waiting(queue) if self._due_at(line) <= now] for queue in wanted
-        }
         return [
-            Claim(q, wanted[q], best(lines, self.limited.__contains__)) for q, lines in due.items() if lines
+            partition for partition in self._partitions.not_empty(queue) if online or not partition.network
         ]
 
-    def claimed(self, claim: Claim, jobs: Sequence[Job]) -> None:
-        self._lines.advance(claim.queue, jobs)
-        if len(jobs) < claim.wanted:
-            now = self._now()
-            for line in claim.lines:
-                if self.blocked.get(line.type, 0) <= now:
-                    line.due_at = None
-            self.unsure = True
-
-    def elected(self, rows: Rows, claimed: Sequence[Job]) -> None:
-        """Call it after `claimed`, which may have moved a cursor past a job whose turn has just come."""
-        taken = {job.id for job in claimed}
-        for queue, type, network, priority, run_at, id in rows:
-            if str(id) not in taken and self._queue_of.get(type) == queue:
-                self._lines.expect(queue, type, network, priority, (run_at, id))
-
-    def next_due_at(self, queues: Iterable[str]) -> int | None:
-        return min((self._due_at(line) for queue in queues for line in self._waiting(queue)), default=None)
-
-    def wait_s(self, wanted: Mapping[str, int]) -> float | None:
-        due_at = self.next_due_at(wanted)
-        waits = [] if due_at is None else [(due_at - self._now()) / 1e6]
-        if wanted and self.unsure:
-            waits.append(self._pacer.next_at(eager=True) - time.monotonic())
-        return max(0.0, min(waits)) if waits else None
+    def _due_at(self, partition: Partition) -> int:
+        return max(partition.due_at or 0, self.blocked.get(partition.type, 0))

@@ -1,191 +1,172 @@
 """Job queues as a source of work."""
 
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
-from seqctl.db.queries import Rows, Statement
-from seqctl.errors import NonRetryableError, StoreError
-from seqctl.job import Job
-from seqctl.jobs.claims import Claim, Claims, in_order
-from seqctl.jobs.maintenance import Maintenance
-from seqctl.jobs.planner import Planner
-from seqctl.jobs.store import SUSPECT_FROM, JobStore, TypeLimits, keys_of
-from seqctl.work import Exchange, Handler, Work
+from seqctl.db.identity import read_identity
+from seqctl.db.notifications import JOBS_CHANNEL
+from seqctl.errors import StoreError
+from seqctl.jobs.attempt import JobAttempt, Services
+from seqctl.jobs.claims import Claims, in_order
+from seqctl.jobs.declarations import Declaration
+from seqctl.jobs.limits import claim_within_limits
+from seqctl.jobs.maintenance import JobMaintenance, route_jobs
+from seqctl.jobs.network import Network
+from seqctl.jobs.planner import Claim, Planner
+from seqctl.jobs.row import JobRow
+from seqctl.jobs.store import JobStore
+from seqctl.policy.crashes import POISON_CANDIDATE_FROM
+from seqctl.policy.options import Options
+from seqctl.work.attempt import Attempt
+from seqctl.work.handler import Handler
+from seqctl.work.source import MaintenanceTask, Poll
 
 
 class JobSource:
-    """`recheck` brings `is_online` up to date, and may block."""
+    """The poller and maintenance each get a connection of their own. Leases are renewed through `shared`."""
 
     def __init__(
         self,
         shared: JobStore,
         handlers: Sequence[Handler],
         slots: Mapping[str, int],
-        worker: str,
-        is_online: Callable[[], bool],
-        upkeep: Callable[[JobStore], Maintenance],
-        recheck: Callable[[], None] | None = None,
+        queue_settings: Mapping[str, Options],
+        worker_id: str,
+        network: Network,
+        warn: Callable[[str, str], None],
     ) -> None:
+        routes, lease_ms = {handler.name: handler.queue for handler in handlers}, handlers[0].lease_ms
         self.label = shared.db.label
         self.handlers = handlers
         self.slots = slots
-        self.is_online = is_online
-        self._recheck = recheck
         self._shared = shared
         self._store = JobStore(shared.db.separate(), shared.events)
-        self._wakeups = self._store.db.listen("seqctl_jobs")
-        self._lease_ms = handlers[0].lease_ms
-        self._claims = Claims(self._store, worker, self._lease_ms)
-        self._upkeep = upkeep(self._store)
+        self._maintenance_store = JobStore(shared.db.separate(), shared.events)
+        self.maintenance: Sequence[MaintenanceTask] = JobMaintenance(
+            self._maintenance_store, routes, queue_settings, warn
+        ).tasks(lease_ms)
+        self._wakeups = self._store.db.listen(JOBS_CHANNEL, slots)
+        self._claims = Claims(self._store.db, routes, worker_id, lease_ms)
+        self._planner = Planner(routes, shared.db.clock)
+        self._network = network
         self._by_type = {handler.name: handler for handler in handlers}
-        self._queue_of = {handler.name: handler.queue for handler in handlers}
-        self._outlook = Planner(self._store, self._queue_of)
-        self._declared = False
-        self._may_put_off_upkeep = False
+        self._services: Services | None = None  # set once the types are declared
 
-    def exchange(self, finished: Sequence[Work], wanted: Mapping[str, int]) -> Exchange:
+    def settle_and_claim(self, finished: Sequence[Attempt], wanted: Mapping[str, int]) -> Poll:
         try:
-            return self._exchange(cast(Sequence[Job], finished), wanted)
+            return self._settle_and_claim(cast(Sequence[JobAttempt], finished), wanted)
         except StoreError:
-            self._upkeep.store_failed()
             self.refresh()
             raise
 
-    def _exchange(self, finished: Sequence[Job], wanted: Mapping[str, int]) -> Exchange:
-        outlook = self._outlook
-        if not self._declared:
-            self._declare()
-        hints = self._wakeups.take()
-        # A job that has just arrived goes first, but not twice running: wake-ups may never stop.
-        put_off = self._may_put_off_upkeep and hints and not finished
-        self._may_put_off_upkeep = not put_off
-        if not put_off and self._upkeep.run(self._queue_of):
-            outlook.forget()
-        if self._recheck:
-            self._excuse_offline(finished, self._recheck)
-        outlook.update(hints, idle=not finished, claiming=bool(wanted))
-        if outlook.inbox:
-            self._admit()
-        outlook.online = self.is_online()
-        outlook.anticipate(finished)
-        claims = outlook.plan(wanted)
-        limited = outlook.limited and any(ln.type in outlook.limited for c in claims for ln in c.lines)
-        refused, elected, batches = self._settle(finished, [] if limited else claims)
-        if limited:
-            try:
-                batches, blocked = self._claims.within_limits(claims, outlook.limited)
-                outlook.blocked |= blocked
-            except StoreError:  # the outcomes are written and must be reported; the next exchange will raise
-                if not finished:
-                    raise
-        claimed = self._receive(claims, batches)
-        if elected:
-            outlook.elected(elected, claimed)
-        suspects = [job for job in claimed if job.interruptions >= SUSPECT_FROM]
-        return Exchange(claimed, refused, suspects, outlook.wait_s(wanted))
-
-    def _declare(self) -> None:
-        known = self._store.types()
-        for type, handler in self._by_type.items():
-            given = handler.options
-            limits = TypeLimits(handler.queue, given.get("concurrency"), given.get("rate"), handler.backoff)
-            if type not in known or known[type][:4] != limits[:4]:
-                self._store.declare(type, limits)
-        if rehomed := {
-            t: queue for t, queue in self._queue_of.items() if t not in known or known[t].queue != queue
-        }:
-            self._store.adopt_strays(rehomed, thorough=True)
-        self._declared = True
-
-    def _excuse_offline(self, finished: Sequence[Job], recheck: Callable[[], None]) -> None:
-        """A failure is often the first sign that the network has gone, so look before counting it."""
-        for job in finished:
-            outcome = job.outcome
-            counted = outcome.kind in ("retry", "failed")
-            if counted and job.requires_network and not isinstance(outcome.exception, NonRetryableError):
-                recheck()
-                if not self.is_online():
-                    job.outcome = outcome._replace(kind="offline", delay_ms=0)
-
-    def _admit(self) -> None:
-        """Give new keyed jobs their turn before the next claim is planned, or later jobs would overtake them."""
-        store, inbox = self._store, self._outlook.inbox
-        keys = set(inbox.values())
-        admit = (
-            store.queries("admit", queue=queue, ids=[id for id, key in inbox.items() if key[0] == queue])
-            for queue in {queue for queue, _ in keys}
-        )
-        self._outlook.elected(store.db.run(*store.keyed(keys, *admit))[-1], ())
-        inbox.clear()
-
-    def _settle(
-        self, finished: Sequence[Job], claims: Sequence[Claim]
-    ) -> tuple[list[Job], Rows, list[list[Job]]]:
-        """One round trip: write the outcomes, pass on the order keys, and claim.
-
-        Returns the jobs whose outcome was refused, the elected, and the jobs of each claim.
-        """
-        store, keys = self._store, keys_of(finished)
-        settling = store.settling(finished)
-        before: list[Statement] = [self._claims.allow] if claims else []
-        changes = store.keyed(keys, *settling, only_holders=True)
-        if not changes and not claims:
-            return [], [], []
-        results = store.db.run(*before, *changes, *(self._claims.statement(claim, {}) for claim in claims))
-        del results[: len(before)]
-        written = results[bool(keys) :][: len(settling)]
-        refused: list[Job] = []
-        if sum(map(len, written)) < len(finished):
-            changed = {row[0] for rows in written for row in rows}
-            refused = [job for job in finished if job.id not in changed]
-            finished = [job for job in finished if job.id in changed]
-        store.events.emit_settled(finished)
-        elected = results[len(changes) - 1] if keys else []
-        return refused, elected, [in_order(rows) for rows in results[len(changes) :]]
-
-    def _receive(self, claims: Sequence[Claim], batches: Sequence[list[Job]]) -> list[Job]:
-        claimed: list[Job] = []
-        for claim, jobs in zip(claims, batches, strict=False):
-            self._outlook.claimed(claim, jobs)
-            claimed += jobs
+    def _settle_and_claim(self, finished: Sequence[JobAttempt], wanted: Mapping[str, int]) -> Poll:
+        planner, services = self._planner, self._services or self._start()
+        if self._network.can_recheck:
+            self._excuse_offline(finished)
+        if planner.needs_scan(self._wakeups.take(), idle=not finished) and wanted:
+            self._scan_heads()
+        online = self._network.is_online()
+        planner.settling(finished)
+        claims = planner.plan(wanted, online=online)
+        if claims and not planner.is_limited(claims):
+            statements = [self._claims.statement(claim, {}) for claim in claims]
+            settled = self._store.settle(finished, before=[self._claims.lock], after=statements)
+            batches = [in_order(rows) for rows in settled.rows_after]
+        else:
+            settled = self._store.settle(finished)
+            batches = self._claim_within_limits(claims, must_return=bool(finished)) if claims else []
+        rows: list[JobRow] = []
+        for claim, batch in zip(claims, batches, strict=False):
+            planner.claimed(claim, batch)
+            rows += batch
+        if settled.elected:
+            planner.elected(settled.elected, rows)
         by_type = self._by_type
-        for job in claimed:
-            job.handler, job.home = by_type[job.type], self
-        return claimed
+        claimed = [JobAttempt(row=row, handler=by_type[row.type], services=services) for row in rows]
+        candidates = [attempt for attempt in claimed if attempt.row.interruptions >= POISON_CANDIDATE_FROM]
+        refused = cast(Sequence[Attempt], settled.refused)
+        return Poll(claimed, refused, candidates, planner.wait_s(wanted, online=online))
 
-    def is_limited(self, type: str) -> bool:
-        return bool(self._outlook.limited.get(type))
+    def _start(self) -> Services:
+        """Record this worker's types, and bring over the jobs that wait in another queue, before the first claim."""
+        types, moved = self._store.types, {}
+        known = types.all()
+        for type, handler in self._by_type.items():
+            limits = handler.options.get("concurrency"), handler.options.get("rate")
+            if known.get(type) != (declaration := Declaration(handler.queue, *limits, handler.backoff)):
+                types.declare(type, declaration)
+            if type not in known or known[type].queue != handler.queue:
+                moved[type] = handler.queue
+        if moved:
+            route_jobs(self._store, moved, thorough=True)
+        self._services = Services(
+            self._store.events,
+            read_identity(self._store.db),
+            self._network.is_online,
+            lambda type: bool(self._planner.scan.limited.get(type)),
+            self._save_external_id,
+        )
+        return self._services
 
-    def note_detached(self, job: Job) -> None:
-        """Write the external id at once: the outside system may call back before the handler returns."""
+    def _excuse_offline(self, finished: Sequence[JobAttempt]) -> None:
+        """A failure is often the first sign that the network has gone, so look before counting it."""
+        for attempt in finished:
+            if attempt.may_have_failed_offline and not self._network.is_online_now():
+                attempt.excuse_offline()
+
+    def _scan_heads(self) -> None:
+        began = time.monotonic()
+        scan = self._claims.scan_heads()
+        self._planner.scanned(scan, began)
+        if (
+            scan.new_keyed
+        ):  # give them their turn before the next claim is planned, or later jobs would overtake
+            self._planner.elected(self._store.admit(scan.new_keyed))
+
+    def _claim_within_limits(self, claims: Sequence[Claim], *, must_return: bool) -> list[list[JobRow]]:
+        """`must_return` when outcomes have just been written: an error now would have them written again."""
+        try:
+            claimed = claim_within_limits(self._store.db, self._claims, claims, self._planner.scan.limited)
+        except StoreError:
+            if must_return:
+                return []  # if the error lasts, the next poll raises it
+            raise
+        self._planner.blocked |= claimed.blocked
+        return claimed.rows
+
+    def _save_external_id(self, row: JobRow, external_id: str) -> None:
+        """At once, since the outside system may call back before the handler returns."""
         with suppress(StoreError):  # settling writes it too
-            values = {"id": int(job.id), "token": job.token, "external_id": job.external_id}
-            self._shared.db.run(self._shared.queries("note_detached", **values))
+            self._shared.save_external_id(row, external_id)
 
-    def renew(self, held: Sequence[Work]) -> Sequence[Work]:
-        kept = self._shared.renew(cast(Sequence[Job], held), self._lease_ms)
-        return [work for work in held if work.id not in kept]
+    def renew(self, held: Sequence[Attempt]) -> Sequence[Attempt]:
+        jobs = cast(Sequence[JobAttempt], held)
+        progress = {job.row.id: job.progress for job in jobs if job.progress is not None}
+        kept = self._shared.renew(
+            {job.row.id: job.row.token for job in jobs}, progress, self.handlers[0].lease_ms
+        )
+        return [attempt for attempt in held if attempt.row.id not in kept]
 
     def wait(self, wake_fd: int, timeout_s: float) -> None:
         self._wakeups.wait(wake_fd, timeout_s)
 
     def refresh(self) -> None:
-        self._outlook.forget()
-        self._upkeep.refresh()
-        self._may_put_off_upkeep = False
+        self._planner.forget()
 
     def has_work(self) -> bool:
         if self.next_due_at() is not None:
             return True
-        queues = [queue for queue in self.slots if queue not in self._outlook.paused]
-        if self._store.db.rows(self._store.queries("has_work", queues=queues, types=list(self._by_type))):
+        queues = [queue for queue in self.slots if queue not in self._planner.scan.paused]
+        if self._store.db.rows(self._store.queries("any_active", queues=queues, types=list(self._by_type))):
             return True
-        self._outlook.survey()  # what another worker held a moment ago may be waiting again by now
-        return bool(self._outlook.inbox) or self.next_due_at() is not None
+        self._scan_heads()  # what another worker held a moment ago may be pending again by now
+        return self._planner.scan.more_keyed or self.next_due_at() is not None
 
-    def next_due_at(self) -> int | None:
-        return self._outlook.next_due_at(self.slots)
+    def next_due_at(self, queues: Iterable[str] = ()) -> int | None:
+        return self._planner.next_due_at(queues or self.slots, online=self._network.is_online())
 
     def close(self) -> None:
         self._store.db.close()
+        self._maintenance_store.db.close()

@@ -8,16 +8,20 @@ The storage formats have no room for a lease, so a message's visible-at time car
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from seqctl.db.database import Wakeups
+from seqctl.db.identity import StoreIdentity
 from seqctl.db.pauses import Pause
 from seqctl.errors import InvalidInputError
 from seqctl.message import Message
+from seqctl.messages.attempt import MessageRow
 from seqctl.messages.dead import DeadLetters
+from seqctl.options import Duration
 from seqctl.policy import options, payloads
 from seqctl.policy.text import storable
+from seqctl.work.context import NoAttempt
 
 ANY_TOKEN = -1
 
@@ -66,7 +70,7 @@ class Changes(NamedTuple):
     archive: Mapping[str, tuple[int, str]] = {}
 
 
-def _micros(name: str, ms: float) -> int:
+def _micros(name: str, ms: Duration) -> int:
     """Floored, and clamped at 0."""
     try:
         return int(options.check("delay_ms", 0 if isinstance(ms, int | float) and ms < 0 else ms)) * 1000
@@ -86,18 +90,18 @@ class Driver(ABC):
     label: str
     dead: DeadLetters
 
-    def send(self, queue: str, payload: Any, *, delay_ms: float = 0, conn: Any = None) -> str:
+    def send(self, queue: str, payload: Any, *, delay_ms: Duration = 0, conn: Any = None) -> str:
         raws = [payloads.encode(payload, allow_nul=False)]
         return self.insert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)[0]
 
     def send_many(
-        self, queue: str, many: Iterable[Any], *, delay_ms: float = 0, conn: Any = None
+        self, queue: str, many: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None
     ) -> list[str]:
         raws = payloads.encode_all(many, allow_nul=False)
         return self.insert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)
 
     async def asend_many(
-        self, queue: str, many: Iterable[Any], *, delay_ms: float = 0, conn: Any = None
+        self, queue: str, many: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None
     ) -> list[str]:
         raws = payloads.encode_all(many, allow_nul=False)
         return await self.ainsert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)
@@ -112,12 +116,10 @@ class Driver(ABC):
         wanted = Read(options.check("queue", queue), count, _micros("visibility_ms", visibility_ms))
         if wanted.count <= 0:
             return []
-        _, messages = self.exchange(Changes(), [wanted], heed_pauses=False)
-        for message in messages:
-            message.payload = payloads.readable(message.raw)
-        return messages
+        _, rows = self.settle_and_read(Changes(), [wanted], heed_pauses=False)
+        return [Message(NoAttempt(row), payloads.readable(row.raw)) for row in rows]
 
-    def release(self, id: str, delay_ms: float = 0) -> bool:
+    def release(self, id: str, delay_ms: Duration = 0) -> bool:
         return bool(self.release_many([id], delay_ms))
 
     def delete(self, id: str) -> bool:
@@ -126,10 +128,12 @@ class Driver(ABC):
     def archive(self, id: str, reason: str) -> bool:
         return bool(self.archive_many([id], reason))
 
-    def release_many(self, ids: Iterable[str], delay_ms: float = 0) -> int:
+    def release_many(self, ids: Iterable[str], delay_ms: Duration = 0) -> int:
         release = Release(ANY_TOKEN, _micros("delay_ms", delay_ms))
         return len(
-            self.exchange(Changes(release=dict.fromkeys(self.normalize_ids(_ids(ids)), release)), [])[0]
+            self.settle_and_read(Changes(release=dict.fromkeys(self.normalize_ids(_ids(ids)), release)), [])[
+                0
+            ]
         )
 
     def delete_many(self, ids: Iterable[str]) -> int:
@@ -138,7 +142,7 @@ class Driver(ABC):
     def archive_many(self, ids: Iterable[str], reason: str) -> int:
         change = (ANY_TOKEN, storable(str(reason)))
         return len(
-            self.exchange(Changes(archive=dict.fromkeys(self.normalize_ids(_ids(ids)), change)), [])[0]
+            self.settle_and_read(Changes(archive=dict.fromkeys(self.normalize_ids(_ids(ids)), change)), [])[0]
         )
 
     def stats(self) -> list[QueueStats]:
@@ -157,12 +161,15 @@ class Driver(ABC):
         """Record whether requeueing from this queue needs the database, on a backend that works without one."""
 
     @abstractmethod
+    def identity(self) -> StoreIdentity: ...
+
+    @abstractmethod
     def insert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any = None) -> list[str]: ...
 
     @abstractmethod
-    def exchange(
+    def settle_and_read(
         self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
-    ) -> tuple[list[str], list[Message]]:
+    ) -> tuple[list[str], list[MessageRow]]:
         """Write the changes, then read. Returns the ids that changed, and the messages."""
 
     @abstractmethod
@@ -210,7 +217,7 @@ class Driver(ABC):
     def pauses(self) -> dict[str, Pause]: ...
 
     @abstractmethod
-    def listen(self) -> tuple[Self, Wakeups]:
+    def listen(self, queues: Collection[str]) -> tuple[Self, Wakeups]:
         """The same backend on a connection for one thread, and wake-ups that name a queue."""
 
     @abstractmethod

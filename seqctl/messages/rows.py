@@ -16,9 +16,9 @@ from seqctl.message import Message
 from seqctl.messages.dead import DeadLetters
 from seqctl.messages.locks import RowLocks
 from seqctl.policy import payloads
-from seqctl.policy.ids import row_id
 from seqctl.policy.outcomes import STALE, Outcome
 from seqctl.records import Scope
+from seqctl.work.context import attempt_of
 
 BUSY = Outcome("busy", 1000)
 
@@ -53,19 +53,20 @@ class RowCheck:
         self._row = row
         self._locks = locks
         self._queries = locks.db.queries("messages")
-        postgres = locks.db.dialect == "postgres"
-        mark = "%s" if postgres else "?"
-        table = ".".join(f'"{part}"' for part in row.table.split("."))
-        # Qualified, because SQLite reads a quoted name that is no column as a string.
-        where = f'where t."{row.column}" ' + ("= %s" if postgres else "in (?, ?)")
-        todo = " and ".join(f't."{name}" is {"not distinct from " * postgres}{mark}' for name in row.todo)
-        self._exists = f"select 1 from {table} as t {where}"
-        self._select = (
-            f"select {todo}, t.* from {table} as t {where}" + " for no key update skip locked" * postgres
-        )
-        self._reopen = (
-            f"update {table} as t set " + ", ".join(f'"{n}" = {mark}' for n in row.todo) + f" {where}"
-        )
+        self._todo = {f"todo_{index}": value for index, value in enumerate(row.todo.values())}
+        columns = list(zip(row.todo, self._todo, strict=True))
+        blocks = {
+            "table": ".".join(f'"{part}"' for part in row.table.split(".")),
+            "column": f'"{row.column}"',
+            "is_todo": " and ".join(
+                f't."{name}" is null' if row.todo[name] is None else f't."{name}" = :{value}'
+                for name, value in columns
+            ),
+            "set_todo": ", ".join(f'"{name}" = :{value}' for name, value in columns),
+        }
+        self._on_row = {
+            name: self._queries.build(name, **blocks) for name in ("lock_row", "row_exists", "reopen_row")
+        }
 
     def guard(self, function: Callable[[Message], Any]) -> Callable[[Message], Any]:
         def guarded(message: Message) -> Any:
@@ -91,7 +92,7 @@ class RowCheck:
         return guarded
 
     def _with_row(self, message: Message, action: Callable[[str], Any]) -> Any:
-        key = row_key(message.raw, self._row.key)
+        key = row_key(attempt_of(message).row.raw, self._row.key)
         if key is None:
             raise NonRetryableError(f"unknown payload: it has no {self._row.key}")
         began = False
@@ -99,7 +100,7 @@ class RowCheck:
             with self._locks.transaction(f"{self._row.table} {key}") as conn:
                 found = self._load(conn, key)
                 if found is None:
-                    return BUSY if conn.execute(self._exists, self._spellings(key)).fetchall() else STALE
+                    return BUSY if self._cursor(conn, "row_exists", key).fetchall() else STALE
                 if not found[0]:
                     # Reopening commits by itself, so a failure of this attempt cannot undo it.
                     return BUSY._replace(delay_ms=0) if self._reopened(conn, key, found[1]) else STALE
@@ -121,15 +122,12 @@ class RowCheck:
                 raise NonRetryableError(f"Cannot look up its row in {self._row.table}: {why}") from None
             raise
 
-    def _spellings(self, key: str) -> list[str | int]:
-        """Postgres reads text as the column's type. In SQLite, a column with no type tells 7 from '7'."""
-        if self._locks.db.dialect == "postgres":
-            return [key]
-        return [key, int(key) if str(row_id(key)) == key else key]
+    def _cursor(self, conn: Any, name: str, key: str) -> Any:
+        return adapters.open_cursor(conn, self._on_row[name], {"key": key, **self._todo})
 
     def _load(self, conn: Any, key: str) -> tuple[bool, dict[str, Any]] | None:
         """Whether the row is to do, and its columns. None when it is missing, or locked by someone else."""
-        cursor = conn.execute(self._select, [*self._row.todo.values(), *self._spellings(key)])
+        cursor = self._cursor(conn, "lock_row", key)
         if not (rows := cursor.fetchall()):
             return None
         names = [column[0] for column in cursor.description]
@@ -142,7 +140,7 @@ class RowCheck:
         """Put the row back to do, if its dead letter was requeued and it is still as the hook left it."""
         if self._run(conn, "requeued_row", key) != [(self._state(columns),)]:
             return False
-        conn.execute(self._reopen, [*self._row.todo.values(), *self._spellings(key)])
+        self._cursor(conn, "reopen_row", key)
         self._run(conn, "forget_failed_row", key)
         return True
 

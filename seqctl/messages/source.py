@@ -4,119 +4,111 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from seqctl.message import Message
+from seqctl.db.identity import StoreIdentity
+from seqctl.messages.attempt import MessageAttempt, MessageRow
 from seqctl.messages.driver import Changes, Driver, Read, Release
-from seqctl.policy.outcomes import COMPLETED, Outcome, PlainError
-from seqctl.policy.pacing import Pacer
-from seqctl.work import POLL_S, Exchange, Handler, Work
-
-_SUSPECT_FROM_READ = 3  # after one loss a message is just unlucky
+from seqctl.policy.crashes import POISON_CANDIDATE_FROM, gave_up
+from seqctl.policy.outcomes import COMPLETED
+from seqctl.policy.pacing import ScanSchedule
+from seqctl.work.attempt import Attempt
+from seqctl.work.handler import Handler
+from seqctl.work.source import POLL_S, MaintenanceTask, Poll
 
 
 class MessageSource:
-    """Surveys the head of each queue now and then, and in between reads on from where it stopped."""
+    """Scans the head of each queue now and then. In between, each read goes on from where the last one stopped.
+
+    The poller gets a connection of its own. Visibility timeouts are extended through `shared`.
+    """
+
+    maintenance: Sequence[MaintenanceTask] = ()  # a lost message reappears by itself
 
     def __init__(self, shared: Driver, handlers: Sequence[Handler], slots: Mapping[str, int]) -> None:
         self.label = shared.label
         self.handlers = handlers
         self.slots = slots
         self._shared = shared
-        self._driver, self._wakeups = shared.listen()
+        self._driver, self._wakeups = shared.listen(slots)
+        self._identity: StoreIdentity | None = None
         self._by_queue = {handler.queue: handler for handler in handlers}
         self._due_at: dict[str, float] = {}  # queue -> when, on our clock, it has something to read
-        self._heads: dict[str, int] = {}  # the same on the store's clock, as of the last survey
+        self._heads: dict[str, int] = {}  # the same on the store's clock, as of the last scan
         self._cursors = dict.fromkeys(slots, 0)
-        self._pacer = Pacer()
-        self._surveyed_at = 0.0
-        self._unsure = True  # something may have changed since the last survey
+        self._schedule = ScanSchedule(when_quiet_s=POLL_S)
 
-    def exchange(self, finished: Sequence[Work], wanted: Mapping[str, int]) -> Exchange:
-        now = time.monotonic()
+    def settle_and_claim(self, finished: Sequence[Attempt], wanted: Mapping[str, int]) -> Poll:
+        identity = self._identity = self._identity or self._driver.identity()
         hints = self._wakeups.take()
         named = [queue for queue in hints if queue in self.slots]
         self._due_at |= dict.fromkeys(named, 0.0)
-        self._unsure |= bool(named) or "" in hints
-        just_woken = named and not finished and now < self._surveyed_at + POLL_S
-        if wanted and not just_woken and now >= self._survey_at():
-            self._survey()
+        self._schedule.outdated |= bool(named) or "" in hints
+        if wanted and self._schedule.is_due(woken=bool(named) and not finished):
+            self._scan_heads()
         now = time.monotonic()
         reads = [
             Read(queue, count, int(self._by_queue[queue].lease_ms * 1000), self._cursors[queue])
             for queue, count in wanted.items()
             if self._due_at.get(queue, now + 1) <= now
         ]
-        changed: list[str] = []
-        messages: list[Message] = []
-        if finished or reads:
-            changed, messages = self._driver.exchange(self._changes(finished), reads)
-        suspects = self._receive(messages, reads)
+        if not (finished or reads):
+            return Poll(wait_s=self._wait_s(wanted))
+        changed, rows = self._driver.settle_and_read(
+            self._changes(cast(Sequence[MessageAttempt], finished)), reads
+        )
+        self._advance(reads, rows)
+        by_queue = self._by_queue
+        claimed = [MessageAttempt(row=row, handler=by_queue[row.queue], identity=identity) for row in rows]
+        candidates = _check_earlier_reads([attempt for attempt in claimed if attempt.row.attempt > 1])
         refused = [] if len(changed) == len(finished) else _without(finished, set(changed))
-        return Exchange(messages, refused, suspects, self._wait_s(wanted))
+        return Poll(claimed, refused, candidates, self._wait_s(wanted))
 
-    def _survey_at(self) -> float:
-        if self._unsure:
-            return self._pacer.next_at(eager=True)
-        return max(self._pacer.next_at(), self._surveyed_at + POLL_S)
-
-    def _survey(self) -> None:
+    def _scan_heads(self) -> None:
         began = time.monotonic()
-        store_now, heads = self._driver.heads(list(self.slots))
-        self._heads = heads
-        self._surveyed_at = time.monotonic()
-        self._pacer.ran(began, self._surveyed_at)
-        self._due_at = {queue: self._surveyed_at + (head - store_now) / 1e6 for queue, head in heads.items()}
-        self._cursors |= {queue: min(head, store_now) for queue, head in heads.items()}
-        self._unsure = False
+        store_now, self._heads = self._driver.heads(list(self.slots))
+        self._schedule.scanned(began)
+        now = self._schedule.scanned_at
+        self._due_at = {queue: now + (head - store_now) / 1e6 for queue, head in self._heads.items()}
+        self._cursors |= {queue: min(head, store_now) for queue, head in self._heads.items()}
 
     def _wait_s(self, wanted: Mapping[str, int]) -> float | None:
         times = [self._due_at[queue] for queue in wanted if queue in self._due_at]
-        if wanted and self._unsure:
-            times.append(self._survey_at())
+        if wanted and self._schedule.outdated:
+            times.append(self._schedule.next_at())
         return max(0.0, min(times) - time.monotonic()) if times else None
 
-    def _changes(self, finished: Sequence[Work]) -> Changes:
-        delete = {work.id: work.token for work in finished if work.outcome is COMPLETED}
+    def _changes(self, finished: Sequence[MessageAttempt]) -> Changes:
+        delete = {attempt.row.id: attempt.row.token for attempt in finished if attempt.outcome is COMPLETED}
         release, archive = {}, {}
-        for work in finished if len(delete) < len(finished) else ():
-            kind, delay_ms = work.outcome[:2]
-            if kind in ("completed", "stale"):
-                delete[work.id] = work.token
-            elif kind == "failed":
-                archive[work.id] = (work.token, work.outcome.error or "")
+        for attempt in finished if len(delete) < len(finished) else ():
+            row, outcome = attempt.row, attempt.outcome
+            if outcome.kind in ("completed", "stale"):
+                delete[row.id] = row.token
+            elif outcome.kind == "failed":
+                archive[row.id] = (row.token, outcome.error or "")
             else:
-                still_suspect = kind == "released" and bool(cast(Message, work).was_lost)
-                release[work.id] = Release(work.token, int(delay_ms * 1000), kind != "retry", still_suspect)
-                self._unsure = True
+                still_lost = outcome.kind == "released" and bool(
+                    row.was_lost
+                )  # handing it back proves nothing
+                release[row.id] = Release(
+                    row.token, int(outcome.delay_ms * 1000), outcome.kind != "retry", still_lost
+                )
+                self._schedule.outdated = True
         return Changes(delete, release, archive)
 
-    def _receive(self, messages: list[Message], reads: list[Read]) -> list[Message]:
-        """Attach handlers, move the cursors, and pick out the messages that may be killing workers."""
-        counts = dict.fromkeys(self.slots, 0) if reads else {}
-        suspects = []
-        for message in messages:
-            queue = message.queue
-            message.handler = self._by_queue[queue]
-            counts[queue] += 1
-            self._cursors[queue] = message.due_at
-            if message.attempt > 1:
-                limit = message.handler.backoff.max_attempts
-                if message.attempt > limit:
-                    # Checked before the handler runs, or a message that kills it would come back for ever.
-                    why = "worker lost" if message.was_lost else "max reads"
-                    error = PlainError(f"{why}: read {message.attempt - 1} times without being finished")
-                    message.outcome = Outcome("failed", error=str(error), exception=error)
-                elif message.was_lost and message.attempt >= min(_SUSPECT_FROM_READ, limit):
-                    suspects.append(message)
+    def _advance(self, reads: Sequence[Read], rows: Sequence[MessageRow]) -> None:
+        """Move the cursors, and note the queues that had fewer messages than were asked for."""
         for read in reads:
-            if counts[read.queue] < read.count:
+            of_queue = [row for row in rows if row.queue == read.queue] if len(reads) > 1 else rows
+            if of_queue:
+                self._cursors[read.queue] = of_queue[-1].due_at
+            if len(of_queue) < read.count:
                 del self._due_at[read.queue]
-                self._unsure = True
-        return suspects
+                self._schedule.outdated = True
 
-    def renew(self, held: Sequence[Work]) -> Sequence[Work]:
+    def renew(self, held: Sequence[Attempt]) -> Sequence[Attempt]:
         kept: set[str] = set()
-        for lease_ms in {work.handler.lease_ms for work in held}:
-            tokens = {work.id: work.token for work in held if work.handler.lease_ms == lease_ms}
+        for lease_ms in {attempt.handler.lease_ms for attempt in held}:
+            tokens = {a.row.id: a.row.token for a in held if a.handler.lease_ms == lease_ms}
             kept |= self._shared.renew(tokens, int(lease_ms * 1000))
         return _without(held, kept)
 
@@ -124,11 +116,10 @@ class MessageSource:
         self._wakeups.wait(wake_fd, timeout_s)
 
     def refresh(self) -> None:
-        self._unsure, self._surveyed_at = True, 0.0
-        self._pacer.reset()
+        self._schedule.reset()
 
     def has_work(self) -> bool:
-        self._survey()
+        self._scan_heads()
         return bool(self._due_at)
 
     def next_due_at(self) -> int | None:
@@ -138,5 +129,21 @@ class MessageSource:
         self._driver.close()
 
 
-def _without(works: Sequence[Work], ids: set[str]) -> list[Work]:
-    return [work for work in works if work.id not in ids]
+def _check_earlier_reads(attempts: Sequence[MessageAttempt]) -> list[MessageAttempt]:
+    """Give up on the messages that are past their limit, and return those that may be killing their workers.
+
+    The limit is checked before the handler runs, or a message that kills it would come back for ever.
+    """
+    candidates = []
+    for attempt in attempts:
+        row, limit = attempt.row, attempt.handler.backoff.max_attempts
+        if row.attempt > limit:
+            why = "worker lost" if row.was_lost else "max reads"
+            attempt.outcome = gave_up(f"{why}: read {row.attempt - 1} times without being finished")
+        elif row.was_lost and row.attempt >= min(POISON_CANDIDATE_FROM + 1, limit):
+            candidates.append(attempt)
+    return candidates
+
+
+def _without(attempts: Sequence[Attempt], ids: set[str]) -> list[Attempt]:
+    return [attempt for attempt in attempts if attempt.row.id not in ids]

@@ -91,10 +91,12 @@ def _workers(overview: Overview) -> Iterator[Finding]:
             if worker.heartbeat_age_ms < 300_000 or not overview.working:
                 text = f"{who} went silent {format_age(worker.heartbeat_age_ms)} ago without shutting down."
                 yield Finding("lost_worker", text, "seqctl queues workers")
-        elif worker.report.trouble:
-            yield Finding("failing_worker", f"{who} cannot work: {worker.report.trouble}")
+        elif worker.report.last_error:
+            yield Finding("failing_worker", f"{who} cannot work: {worker.report.last_error}")
         elif not worker.report.online:
             yield Finding("offline", f"{who} is offline, so jobs that need the network wait.")
+        for error in () if worker.lost else worker.report.maintenance_errors:
+            yield Finding("maintenance", f"{who}: {error}")
 
 
 def _waiting(overview: Overview, trends: Trends | None) -> Iterator[Finding]:

@@ -2,8 +2,8 @@
 
 from seqctl.errors import NotFoundError, suggestion
 from seqctl.monitor.overview import look
+from seqctl.monitor.probes import has_pending_jobs
 from seqctl.policy.options import BUILT_IN_QUEUES
-from seqctl.records import Scope
 from seqctl.settings import Settings
 from seqctl.stores import Stores
 from seqctl.worker.registry import WorkerRegistry
@@ -16,12 +16,11 @@ def _known_queues(stores: Stores, settings: Settings) -> set[str]:
         *settings.queues,
         *(table.get("queue", "default") for table in settings.types.values()),
     }
-    layout = stores.layout()
-    if layout.messages or not stores.messages_in_db:
+    if stores.has_messages(in_worker=True):
         known.update(stores.driver.queues())
-    if stores.db and layout.version:
+    if stores.db and stores.layout().version:
         known.update(WorkerRegistry(stores.db).queues())
-        known.update(limits.queue for limits in stores.job_store().types().values())
+        known.update(stores.job_store().types.queues())
     return known
 
 
@@ -36,7 +35,7 @@ def require(
             raise NotFoundError(
                 f"No queue named {queue!r} holds anything or has had a worker.{others}{advice}"
             )
-    if type is not None and type not in (known := {*settings.types, *stores.job_store().types()}):
+    if type is not None and type not in (known := {*settings.types, *stores.job_store().types.all()}):
         known.update(count.type for count in stores.jobs.counts())
         if type not in known:
             raise NotFoundError(
@@ -46,8 +45,7 @@ def require(
 
 def has_jobs(stores: Stores, queue: str) -> bool:
     """Whether jobs are in this queue, or a worker has handled them there."""
-    homes = {limits.queue for limits in stores.job_store().types().values()}
-    return queue in homes or any(stores.jobs.scan(Scope(queue=queue)))
+    return queue in stores.job_store().types.queues() or has_pending_jobs(stores, queue)
 
 
 def misspelt_queue(stores: Stores, settings: Settings, queue: str) -> str | None:
@@ -59,7 +57,7 @@ def misspelt_queue(stores: Stores, settings: Settings, queue: str) -> str | None
 
 def unhandled(stores: Stores, type: str, queue: str | None) -> str | None:
     """A warning, when the workers seen so far would not run such a job."""
-    types = stores.job_store().types()
+    types = stores.job_store().types.all()
     if type not in types:
         return f"No worker has handled the type {type!r} yet.{suggestion(type, types)}" if types else None
     if queue not in (None, types[type].queue):

@@ -9,7 +9,7 @@ from seqctl.jobs.admin_store import JobCounts
 from seqctl.messages.driver import Counts
 from seqctl.policy.options import BUILT_IN_QUEUES
 from seqctl.policy.units import format_time
-from seqctl.schedules.source import ScheduleRecord, list_schedules
+from seqctl.schedules.store import ScheduleRecord, ScheduleStore
 from seqctl.stores import Stores
 from seqctl.worker.registry import WorkerRecord, WorkerRegistry
 
@@ -90,18 +90,16 @@ class Overview:
 def look(stores: Stores, only: Collection[str] | None = None, *, in_worker: bool = False) -> Overview:
     """Messages in memory are left out, unless this is the process that holds them."""
     layout, db = stores.layout(), stores.db
-    overview = Overview(
-        db.now() if db else stores.driver.dead.now(), unseen=stores.unseen(in_worker=in_worker)
-    )
+    overview = Overview(stores.now(), unseen=stores.unseen(in_worker=in_worker))
     if db and layout.version:
         overview.job_counts = stores.jobs.counts()
-        overview.workers, overview.schedules = WorkerRegistry(db).all(), list_schedules(db)
+        overview.workers, overview.schedules = WorkerRegistry(db).all(), ScheduleStore(db).all()
     if db and layout.job_locks:
-        overview.job_locks = dict(db.rows(db.queries("schedules")("job_locks")))
+        overview.job_locks = ScheduleStore(db).open_sequence_runs()
     rows = {row.key: row for row in _job_rows(overview.job_counts)}
     kinds: list[Any] = ["jobs"]
     live = [worker for worker in overview.workers or () if not worker.lost]
-    if (stores.backend != "memory" or in_worker) and (layout.messages or not stores.messages_in_db):
+    if stores.has_messages(in_worker=in_worker):
         kinds.append("messages")
         for queue, counts in (dict.fromkeys(BUILT_IN_QUEUES, Counts()) | stores.driver.counts()).items():
             # The storage formats do not tell a message in flight from a delayed one, but its worker does.
@@ -113,7 +111,7 @@ def look(stores: Stores, only: Collection[str] | None = None, *, in_worker: bool
                 queue, "messages", *counts[:2], active, counts.oldest_ms, counts.dead
             )
     pauses = stores.pauses()
-    job_queues = {limits.queue for limits in stores.job_store().types().values()} if layout.version else set()
+    job_queues = stores.job_store().types.queues() if layout.version else set()
     served = [(slots.queue, slots.kind) for worker in live for slots in worker.report.slots]
     named = {*pauses["jobs"], *pauses["messages"], *(only or ())} - {queue for queue, _ in (*rows, *served)}
     for queue, kind in (*served, *((queue, "jobs" if queue in job_queues else kinds[-1]) for queue in named)):

@@ -149,9 +149,7 @@ class Server:
 
     def _reach(self) -> None:
         self._stores.layout()
-        self._stores.driver.dead.now()
-        if self._stores.db and not self._stores.messages_in_db:
-            self._stores.db.now()
+        self._stores.ping()
 
     async def _ready(self, request: web.Request) -> web.Response:
         # Anyone may ask, so the reason names no host.

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from shlex import quote
 
+from seqctl.jobs.admin_store import JobAdminStore
+from seqctl.jobs.declarations import Limits
 from seqctl.jobs.record import JobRecord
-from seqctl.jobs.store import JobStore, TypeLimits
 from seqctl.monitor.findings import Finding
 from seqctl.policy import rate
 from seqctl.policy.text import headline, plural
@@ -24,13 +25,13 @@ def reasons(stores: Stores, job: JobRecord) -> list[Finding]:
     if pause := stores.pauses()["jobs"].get(job.queue):
         text = pause.describe(job.queue, now)
         found.append(Finding("paused", f"The queue {text}", f"seqctl queues resume {quote(job.queue)}"))
-    types = store.types()
+    types = store.types.all()
     found += _workers(job, workers, types[job.type].queue if job.type in types else job.queue)
-    found += _limits(store, job, types.get(job.type), now)
+    found += _limits(stores.jobs, job, store.types.limits(job.type), now)
     rivals = [
         type for type in types if any(w.working and w.handles("jobs", job.queue, type) for w in workers)
     ]
-    found += _order(store, job, list({job.type, *rivals}), now)
+    found += _order(stores.jobs, job, list({job.type, *rivals}), now)
     return found or [Finding("next", "Nothing holds it back: it is next to start.")]
 
 
@@ -71,7 +72,7 @@ def _timing(job: JobRecord, now: int) -> Iterator[Finding]:
         yield Finding("expired", "Its ttl ends before it can start, so a worker will drop it.")
 
 
-def _workers(job: JobRecord, workers: Sequence[WorkerRecord], home: str) -> Iterator[Finding]:
+def _workers(job: JobRecord, workers: Sequence[WorkerRecord], route: str) -> Iterator[Finding]:
     working = [worker for worker in workers if worker.working]
     able = [worker for worker in working if worker.handles("jobs", job.queue, job.type)]
     slots = [s for worker in able for s in worker.report.slots if (s.queue, s.kind) == (job.queue, "jobs")]
@@ -81,8 +82,8 @@ def _workers(job: JobRecord, workers: Sequence[WorkerRecord], home: str) -> Iter
         yield Finding("no_worker", "No worker is live.", "seqctl worker")
     elif not able:
         text = f"No live worker has a handler for the type {job.type} in the queue {job.queue}."
-        text += f" Its queue is {home}: export it, edit its queue, remove it and import it." * (
-            home != job.queue
+        text += f" Its queue is {route}: export it, edit its queue, remove it and import it." * (
+            route != job.queue
         )
         yield Finding(
             "no_handler", text, f"seqctl worker --type {quote(job.type)} -q {quote(job.queue)} --exec CMD"
@@ -98,7 +99,7 @@ def _workers(job: JobRecord, workers: Sequence[WorkerRecord], home: str) -> Iter
         )
 
 
-def _limits(store: JobStore, job: JobRecord, limits: TypeLimits | None, now: int) -> Iterator[Finding]:
+def _limits(store: JobAdminStore, job: JobRecord, limits: Limits | None, now: int) -> Iterator[Finding]:
     if limits and limits.concurrency and store.count_active(job.type) >= limits.concurrency:
         text = f"The type {job.type} is at its limit of {limits.concurrency:,} at once."
         yield Finding("type_limit", text, f"seqctl jobs list --type {quote(job.type)} --state active")
@@ -111,7 +112,7 @@ def _limits(store: JobStore, job: JobRecord, limits: TypeLimits | None, now: int
         )
 
 
-def _order(store: JobStore, job: JobRecord, types: list[str], now: int) -> Iterator[Finding]:
+def _order(store: JobAdminStore, job: JobRecord, types: list[str], now: int) -> Iterator[Finding]:
     if job.order_key is not None and (first := store.first_of_key(job.queue, job.order_key)) not in (
         None,
         job.number,

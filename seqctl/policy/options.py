@@ -1,18 +1,21 @@
 """The options of queues, types, schedules and enqueue calls: one check each, wherever they are given."""
 
 from collections.abc import Callable, Collection, Mapping
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 from seqctl.errors import InvalidInputError, suggestion
+from seqctl.options import ConsumerOptions, EnqueueOptions, JobOptions, Rate, RetryOptions, ScheduleOptions
 from seqctl.policy.backoff import MAX_DELAY_MS, Backoff
-from seqctl.policy.rate import Rate
+from seqctl.policy.rate import RateLimit
 from seqctl.policy.text import UNSTORABLE, printable, redact
 
 Options = dict[str, Any]
 Check = Callable[[Any], Any]  # returns the value to use, or raises ValueError saying what it must be
 
 MAX_CONCURRENCY = 10_000
+NO_TIMEOUT_MS = MAX_DELAY_MS
 _INT32 = 2**31 - 1
 
 
@@ -27,9 +30,11 @@ def _whole(low: int, high: int = _INT32) -> Check:
 
 def _duration(low: int) -> Check:
     def check(value: Any) -> float:
+        if isinstance(value, timedelta):
+            value = value / timedelta(milliseconds=1)
         if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= MAX_DELAY_MS:
             raise ValueError(f"a number of milliseconds from {low} up to ten years")
-        return value
+        return value if isinstance(value, int) else float(value)
 
     return check
 
@@ -77,10 +82,10 @@ def _delays(value: Any) -> tuple[float, ...]:
     return tuple(map(_duration(0), value))
 
 
-def _rate(value: Any) -> Rate:
+def _rate(value: Any) -> RateLimit:
     try:
         rate = Rate(**value) if isinstance(value, dict) else value
-        return Rate(_whole(1)(rate.max), _duration(1)(rate.per_ms))
+        return RateLimit(_whole(1)(rate.max), _duration(1)(rate.per_ms))
     except (TypeError, ValueError, AttributeError):
         raise ValueError("a max and a per_ms above zero, such as Rate(max=10, per_ms=1000)") from None
 
@@ -88,7 +93,7 @@ def _rate(value: Any) -> Rate:
 CHECKS: dict[str, Check] = {
     **dict.fromkeys(("max_attempts", "max_reads"), _whole(1)),
     **dict.fromkeys(("base_delay_ms", "max_delay_ms", "delay_ms", "spread_ms", "grace_ms"), _duration(0)),
-    **dict.fromkeys(("timeout_ms", "visibility_ms", "ttl_ms", "failed_ttl_ms", "every_ms"), _duration(1)),
+    **dict.fromkeys(("visibility_ms", "ttl_ms", "failed_ttl_ms", "every_ms"), _duration(1)),
     **dict.fromkeys(("jitter", "requires_network", "idempotent", "sequence_sweeps", "notify"), _flag),
     **dict.fromkeys(("order_key", "dedupe_key", "external_id"), _key),
     **dict.fromkeys(("type", "job", "name"), _name(128)),
@@ -105,19 +110,21 @@ CHECKS: dict[str, Check] = {
     "priority": _whole(-_INT32),
     "queue": _name(32),
     "rate": _rate,
+    "timeout_ms": lambda value: NO_TIMEOUT_MS if value is None else _duration(1)(value),
 }
 
 _DOUBLING = ("base_delay_ms", "max_delay_ms")
-_BACKOFF = (*_DOUBLING, "jitter", "delays_ms", "spread_ms")
 _EXTERNAL = ("exec", "http", "token_command", "idempotent", "conflict")
-OVERRIDES = ("max_attempts", "timeout_ms", *_BACKOFF)  # what one job may set for itself
-PLACEMENT = ("queue", "priority", "delay_ms", "ttl_ms", "order_key", "dedupe_key", "requires_network")
-ENQUEUE = frozenset((*PLACEMENT, *OVERRIDES))
-JOB = ("queue", "concurrency", "rate", *OVERRIDES)
-CONSUMER = ("visibility_ms", "max_reads", "timeout_ms", "concurrency", *_BACKOFF)
+# For these, None is checked like any value: timeout_ms takes it, and the others refuse it.
+_NONE_READS_AS_NO_LIMIT = frozenset(("timeout_ms", "max_attempts", "max_reads", "max_delay_ms"))
+
+OVERRIDES = RetryOptions.__optional_keys__
+ENQUEUE = EnqueueOptions.__optional_keys__
+JOB = JobOptions.__optional_keys__
+CONSUMER = ConsumerOptions.__optional_keys__
+SCHEDULE = ScheduleOptions.__optional_keys__
 TYPE_TABLE = (*JOB, *_EXTERNAL)
 QUEUE_TABLE = (*CONSUMER, *_EXTERNAL, "max_attempts", "max_failed", "failed_ttl_ms")
-SCHEDULE = ("every_ms", "cron", "tz", "timeout_ms")
 SCHEDULE_TABLE = (*SCHEDULE, "call", "job", "payload", "queue", "sql", "key", "limit")
 
 
@@ -139,14 +146,14 @@ def _shown(value: Any) -> str:
 
 
 def check_all(given: Mapping[str, Any], allowed: Collection[str], where: str = "") -> Options:
-    """The options that were set, checked. `None` means "not set"."""
+    """The options that were set, checked. `None` means "not set", except where it reads as "no limit"."""
     options = {}
     for name, value in given.items():
         if name not in allowed:
             name = str(name)
             advice = suggestion(name, allowed) or f" Known: {', '.join(sorted(allowed))}."
             raise InvalidInputError(f"Unknown option {name[:40]!r}{where}.{advice}")
-        if value is not None:
+        if value is not None or name in _NONE_READS_AS_NO_LIMIT:
             options[name] = check(name, value, where)
     return options
 

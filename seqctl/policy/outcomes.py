@@ -12,6 +12,8 @@ from seqctl.policy.text import MAX_TRACEBACK_CHARS, storable
 Kind = Literal[
     "completed",  # deleted
     "stale",  # deleted: the message's row was finished or missing
+    "expired",  # deleted: its ttl ended while it was pending
+    "removed",  # deleted by an operator, or by retention
     "retry",  # waits, one attempt used
     "failed",  # gave up: a failed job or a dead letter
     "detached",  # handed to an outside system

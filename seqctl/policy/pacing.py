@@ -1,9 +1,11 @@
 """How often a worker may repeat a scan whose cost it cannot predict."""
 
 import math
+from time import monotonic
 
 MAX_PAUSE_S = 30
 _CHEAP_S = 0.005
+_TRUSTED_S = 0.25
 
 
 class Pacer:
@@ -34,3 +36,36 @@ class Pacer:
     def next_at(self, *, eager: bool = False) -> float:
         """When to scan again: `eager` when there is reason to think that it would find something."""
         return self._ended + max(self._at_least_s, min(self._cost * (4 if eager else 20), MAX_PAUSE_S))
+
+
+class ScanSchedule:
+    """When a worker next scans the heads of its queues: sooner once it knows that the last scan is outdated."""
+
+    def __init__(self, *, when_quiet_s: float = 0) -> None:
+        self.outdated = True
+        self.scanned_at = self._trusted_until = 0.0
+        self._when_quiet_s = when_quiet_s
+        self._pacer = Pacer()
+
+    def scanned(self, began: float) -> None:
+        self.scanned_at, self.outdated = monotonic(), False
+        self._trusted_until = self.scanned_at + _TRUSTED_S
+        self._pacer.ran(began, self.scanned_at)
+
+    def next_at(self) -> float:
+        if self.outdated:
+            return self._pacer.next_at(eager=True)
+        return max(self._pacer.next_at(), self.scanned_at + self._when_quiet_s)
+
+    def is_due(self, *, woken: bool) -> bool:
+        """An idle worker that was `woken` for certain work claims that first, unless its last scan is old."""
+        now = monotonic()
+        return now >= self.next_at() and not (woken and now < self._trusted_until)
+
+    def hurry(self) -> None:
+        self._pacer.hurry()
+
+    def reset(self) -> None:
+        """Scan at once, whatever it costs."""
+        self.outdated, self._trusted_until = True, 0.0
+        self._pacer.reset()

@@ -7,24 +7,24 @@ Starts = list[tuple[int, int]]  # (time in microseconds, how many started then),
 MAX_ENTRIES = 100
 
 
-class Rate(NamedTuple):
-    """At most `max` starts in any `per_ms` milliseconds, across all workers."""
+class RateLimit(NamedTuple):
+    """A `seqctl.Rate` that has been checked."""
 
     max: int
     per_ms: float
 
 
-def recent(starts: Starts, rate: Rate, now: int) -> Starts:
+def recent(starts: Starts, rate: RateLimit, now: int) -> Starts:
     """The starts that still count."""
     horizon = now - rate.per_ms * 1000
     return [entry for entry in starts if entry[0] > horizon]
 
 
-def room(starts: Starts, rate: Rate, now: int) -> int:
+def room(starts: Starts, rate: RateLimit, now: int) -> int:
     return max(0, rate.max - sum(count for _, count in recent(starts, rate, now)))
 
 
-def reopens_at(starts: Starts, rate: Rate, now: int) -> int:
+def reopens_at(starts: Starts, rate: RateLimit, now: int) -> int:
     """When the next start is allowed."""
     counted = 0
     for at, count in reversed(recent(starts, rate, now)):
@@ -34,7 +34,7 @@ def reopens_at(starts: Starts, rate: Rate, now: int) -> int:
     return now
 
 
-def record(starts: Starts, rate: Rate, now: int, count: int) -> Starts:
+def record(starts: Starts, rate: RateLimit, now: int, count: int) -> Starts:
     """The log after `count` more starts.
 
     A long log merges its closest neighbours under the later time, which errs on the side of waiting.

@@ -1,184 +1,93 @@
-"""Putting a worker together: the handlers that were asked for, and a source of work for each kind."""
+"""Putting a worker together from its sources of work."""
 
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 from uuid import uuid4
 
-from seqctl.db.database import Database
-from seqctl.errors import InvalidInputError, suggestion
-from seqctl.handlers.registry import HandlerRegistry, Schedule
-from seqctl.jobs.maintenance import Maintenance
-from seqctl.jobs.network import NetworkMonitor, Probe
-from seqctl.jobs.source import JobSource
-from seqctl.jobs.store import JobStore
-from seqctl.messages.source import MessageSource
-from seqctl.messages.sql.driver import SqlDriver
-from seqctl.messages.sweeps import Sweep
-from seqctl.policy.outcomes import describe
-from seqctl.schedules import source as schedules
-from seqctl.settings import Settings
-from seqctl.stores import Stores
-from seqctl.work import Handler
+from seqctl.client import Client
+from seqctl.jobs.network import Network, NetworkMonitor, Probe
+from seqctl.work.source import Source
+from seqctl.worker.completions import Completions
+from seqctl.worker.dispatcher import Dispatcher, RunAlone
+from seqctl.worker.executors.loop import HandlerLoop
 from seqctl.worker.handlers import Handlers
-from seqctl.worker.log import Log
-from seqctl.worker.options import WorkerOptions as WorkerOptions
-from seqctl.worker.process import allow_open_files
+from seqctl.worker.heartbeat import Heartbeat, Reporter
+from seqctl.worker.held import HeldWork
+from seqctl.worker.idle import Activity, IdleCheck
+from seqctl.worker.maintenance import MaintenanceLoop
+from seqctl.worker.options import WorkerOptions
+from seqctl.worker.outage import Outage
+from seqctl.worker.poller import Poller
+from seqctl.worker.process import ForkGuard, allow_open_files
 from seqctl.worker.registry import WorkerRegistry
-from seqctl.worker.worker import Worker
-
-NO_HANDLER = """This worker has no handler. Give it one:
-  in Python:      seqctl init --app tasks:app, then seqctl worker
-  as a command:   seqctl worker -q QUEUE --exec './handle.sh'
-  over HTTP:      seqctl worker --type TYPE --http http://localhost:8000/jobs"""
-
-
-def assemble(
-    declared: HandlerRegistry,
-    settings: Settings,
-    stores: Stores,
-    network: NetworkMonitor | None,
-    choices: WorkerOptions,
-) -> Worker:
-    return _Assembly(declared, settings, stores, choices).build(network)
+from seqctl.worker.resources import Resources
+from seqctl.worker.runner import Runner
+from seqctl.worker.sources import Sources
+from seqctl.worker.state import WorkerState
+from seqctl.worker.watchdog import Watchdog
+from seqctl.worker.worker import Parts, Worker
 
 
-class _Assembly:
-    def __init__(
-        self, declared: HandlerRegistry, settings: Settings, stores: Stores, choices: WorkerOptions
-    ) -> None:
-        self._handlers = Handlers(declared, settings, stores, choices)
-        self._settings = settings
-        self._stores = stores
-        self._choices = choices
-        # Leases and heartbeats get connections that handlers cannot keep busy.
-        self._db = stores.db and stores.db.separate(2)
-        until: Any = "drain" if choices.drain else "burst" if choices.burst else None
-        registry = WorkerRegistry(self._db) if self._db and not choices.schedule else None
-        self._worker = Worker(
-            uuid4().hex[:12], stores.events, registry, choices.log, until=until, grace_ms=choices.grace_ms
-        )
+def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOptions) -> Worker:
+    """A worker for the handlers of the client's app."""
+    id, log, settings = uuid4().hex[:12], options.log, client.settings
+    state, resources = WorkerState(options.grace_ms), Resources()
+    selected = Handlers(client, options, state, resources).select()
+    if selected.jobs and not monitor and settings.network:
+        monitor = Probe(**settings.network)
+    network = Network(monitor if selected.jobs else None, log.warn)
+    opener = Sources(client, options, resources)
+    sources = opener.open(selected, id, network)
+    allow_open_files(256 + 4 * sum(size for source in sources for size in source.slots.values()))
+    for source in sources:
+        log.count(source.handlers)
 
-    def build(self, network: NetworkMonitor | None) -> Worker:
-        choices, worker, made = self._choices, self._worker, self._handlers
-        jobs, consumers, planned = made.job_types(), made.consumers(), made.schedules()
-        if choices.schedule:
-            _require([choices.schedule], planned, "schedule")
-            jobs, consumers, planned = [], [], {choices.schedule: planned[choices.schedule]}
-        elif choices.type:
-            _require([choices.type], (handler.name for handler in jobs), "handler for the job type")
-            jobs, consumers = [handler for handler in jobs if handler.name == choices.type], []
-        if not (jobs or consumers or planned):
-            raise InvalidInputError(NO_HANDLER)
-        if choices.queues:
-            _require(
-                choices.queues, (handler.queue for handler in (*jobs, *consumers)), "handler for the queue"
+    loop, fork_guard, activity = HandlerLoop(), ForkGuard(), Activity(len(sources))
+    completions = [Completions(state.new_wake_pipe()) for _ in sources]
+    by_handler = {h: own for source, own in zip(sources, completions, strict=True) for h in source.handlers}
+    runner = Runner(by_handler, loop, fork_guard)
+    pollers, maintenance = _loops(sources, completions, runner, activity, state, options)
+    reporter = Reporter(pollers, maintenance, runner, log, network.is_online)
+    registry = WorkerRegistry(opener.db) if opener.db and not options.schedule else None
+    parts = Parts(
+        state=state,
+        pollers=pollers,
+        maintenance=maintenance,
+        runner=runner,
+        loop=loop,
+        fork_guard=fork_guard,
+        watchdog=Watchdog(pollers, maintenance, runner, log),
+        reporter=reporter,
+        heartbeat=Heartbeat(id, registry, reporter, state),
+        activity=activity,
+        events=client.stores.events,
+        registry=client.registry,
+        network=network,
+        resources=resources,
+    )
+    return Worker(id, parts, log, options.supervisor)
+
+
+def _loops(
+    sources: Sequence[Source],
+    completions: Sequence[Completions],
+    runner: Runner,
+    activity: Activity,
+    state: WorkerState,
+    options: WorkerOptions,
+) -> tuple[list[Poller], list[MaintenanceLoop]]:
+    """A poller for each source, and a maintenance loop for each that needs one."""
+    log, everything_held = options.log, [HeldWork(source.slots) for source in sources]
+    alone, pollers, loops = RunAlone(everything_held), [], []
+    for source, ended, held in zip(sources, completions, everything_held, strict=True):
+        outage = Outage(source.label, log)
+        maintenance = MaintenanceLoop(source.maintenance, outage, log)
+        idle_check = None
+        if options.drain or options.burst:
+            idle_check = IdleCheck(
+                source, activity, maintenance.run_all_now, state, ended.pipe, wait_for_later=options.drain
             )
-            jobs, consumers = (
-                [h for h in handlers if h.queue in choices.queues] for handlers in (jobs, consumers)
-            )
-        self._stores.prepare()
-        if jobs:
-            self._add_jobs(
-                jobs, network or (Probe(**self._settings.network) if self._settings.network else None)
-            )
-        if consumers:
-            self._add_consumers(consumers)
-        owner = (
-            self._settings.app or f"{Path.cwd()} {sys.argv[0]}"
-        )  # so that no app forgets another's schedules
-        if planned:
-            handlers = [made.of_schedule(name, schedule) for name, schedule in planned.items()]
-            run_now = self._due_at_start(planned)
-            worker.add(schedules.ScheduleSource(self._own_db("Schedules"), handlers, owner, run_now=run_now))
-        worker.cleanups += made.cleanups
-        worker.async_cleanups += made.async_cleanups
-        allow_open_files(
-            256 + 4 * sum(size for poller in worker.pollers for size in poller.source.slots.values())
-        )
-        if self._db:
-            WorkerRegistry(self._db).forget_lost()
-            if consumers:
-                WorkerRegistry(self._db).remember_queues(handler.queue for handler in consumers)
-            if not (choices.external or choices.schedule):
-                live = [w for w in WorkerRegistry(self._db).all() if not w.lost]
-                keep = [*planned, *(t.name for w in live for t in w.report.tallies if t.kind == "schedules")]
-                schedules.forget_dropped(self._db, owner, keep)
-            worker.cleanups.append(self._db.close)
-        return worker
-
-    def _due_at_start(self, planned: Mapping[str, Schedule]) -> list[str]:
-        """The schedule that was asked for, or the sweeps that refill memory, which has just started empty."""
-        in_memory = self._stores.backend == "memory"
-        refills = [
-            name for name, schedule in planned.items() if in_memory and isinstance(schedule.action, Sweep)
-        ]
-        if refills and self._choices.schedule:
-            raise InvalidInputError(
-                "With SEQ_QUEUE=memory, a sweep's messages would end with this command. "
-                "A worker runs its sweeps when it starts."
-            )
-        unswept, self._stores.unswept = self._stores.unswept, False
-        return list(planned) if self._choices.schedule else refills if unswept else []
-
-    def _own_db(self, purpose: str) -> Database:
-        self._stores.database(purpose)
-        assert self._db is not None
-        return self._db
-
-    def _add_jobs(self, handlers: Sequence[Handler], network: NetworkMonitor | None) -> None:
-        worker, settings = self._worker, self._settings
-        slots = {handler.queue: settings.concurrency_of(handler.queue, 3) for handler in handlers}
-        if network:
-            worker.is_online = _guarded(network, worker.log)
-            worker.on_start.append(lambda: network.subscribe(lambda *_: worker.wake_pollers()))
-
-        def upkeep(store: JobStore) -> Maintenance:
-            queues, warn = (
-                {q: settings.queues.get(q, {}) for q in slots},
-                partial(worker.log.note, level="warning"),
-            )
-            return Maintenance(store, queues, self._choices.lease_ms, warn)
-
-        shared = JobStore(self._own_db("Jobs"), self._stores.events)
-        recheck = network.look_again if isinstance(network, Probe) else None
-        worker.add(JobSource(shared, handlers, slots, worker.id, worker.is_online, upkeep, recheck=recheck))
-
-    def _add_consumers(self, handlers: Sequence[Handler]) -> None:
-        stores = self._stores
-        for risk, fix in stores.driver.warnings():
-            self._worker.log.note("warning", f"{risk} Run: {fix}", level="warning")
-        for handler in handlers:
-            stores.driver.note_rows(handler.queue, fails_rows=handler.queue in self._handlers.failing_rows)
-        slots = {
-            h.queue: self._settings.concurrency_of(h.queue, 8, h.options["concurrency"]) for h in handlers
-        }
-        shared = SqlDriver(self._db) if self._db and stores.messages_in_db else stores.driver
-        self._worker.add(MessageSource(shared, handlers, slots))
-
-
-def _require(names: Iterable[str], known: Iterable[str], what: str) -> None:
-    available = sorted(set(known))
-    for name in names:
-        if name not in available:
-            advice = suggestion(name, available) or f" There are: {', '.join(available) or 'none'}."
-            raise InvalidInputError(f"There is no {what} {name!r}.{advice}")
-
-
-def _guarded(network: NetworkMonitor, log: Log) -> Callable[[], bool]:
-    """A broken monitor must neither stop all work nor flood the log."""
-    warned = False
-
-    def is_online() -> bool:
-        nonlocal warned
-        try:
-            online, warned = bool(network.is_online()), False
-        except Exception as error:
-            if not warned:
-                log.note("warning", f"The network monitor raised {describe(error)}", level="warning")
-            online = warned = True
-        return online
-
-    return is_online
+        dispatcher = Dispatcher(held, ended.pipe, runner, alone, state, log)
+        pollers.append(Poller(source, held, ended, dispatcher, outage, idle_check, log))
+        if source.maintenance:
+            loops.append(maintenance)
+    return pollers, loops

@@ -11,19 +11,19 @@ from typing import IO, Any
 
 from seqctl.policy.text import headline, printable, redact
 from seqctl.policy.units import format_duration, format_time
-from seqctl.work import Handler, Work
+from seqctl.work.attempt import Attempt
+from seqctl.work.handler import Handler
 from seqctl.worker.output import background_stderr
 from seqctl.worker.registry import DURATION_BUCKETS_S, Tally
 
 _LINES_A_SECOND = 20
 _PROBLEMS_A_SECOND = 5  # shown even among summaries
-_NOUNS = {"jobs": "job", "messages": "message", "schedules": "schedule"}
 _LEVELS = {"retry": "warning", "offline": "warning", "failed": "error", "dead": "error"}
 _COLOURS = {"warning": "33", "error": "31"}
 
 
 def _word(handler: Handler, kind: str) -> str:
-    return "dead" if kind == "failed" and handler.kind == "messages" else kind
+    return handler.kind.gave_up_word if kind == "failed" else kind
 
 
 class Log:
@@ -47,7 +47,9 @@ class Log:
         return cls(background_stderr())
 
     def count(self, handlers: Sequence[Handler]) -> None:
-        self.tallies |= {handler: Tally(handler.kind, handler.name, handler.queue) for handler in handlers}
+        self.tallies |= {
+            handler: Tally(handler.kind.name, handler.name, handler.queue) for handler in handlers
+        }
 
     def note(self, event: str, text: str, *, level: str = "info", **fields: Any) -> None:
         if self._stream is None:
@@ -64,62 +66,74 @@ class Log:
             self._stream.write(line + "\n")
             self._stream.flush()
 
-    def _item(self, work: Work, event: str, text: str, level: str, **fields: Any) -> None:
-        handler = work.handler
-        name = handler.name if handler.kind == "schedules" else f"{handler.name} {work.id.lstrip('0')}"
-        fields = {"kind": handler.kind, "queue": work.queue, "name": handler.name, "id": work.id} | fields
+    def warn(self, event: str, text: str) -> None:
+        self.note(event, text, level="warning")
+
+    def _item(self, attempt: Attempt, event: str, text: str, level: str, **fields: Any) -> None:
+        handler = attempt.handler
+        name = attempt.title
+        fields = {
+            "kind": handler.kind.name,
+            "queue": attempt.row.queue,
+            "name": handler.name,
+            "id": attempt.row.id,
+        } | fields
         self.note(
             event,
-            f"{_NOUNS[handler.kind]} {name} {text}".rstrip(),
+            f"{handler.kind.noun} {name} {text}".rstrip(),
             level=level,
-            attempt=work.attempt,
+            attempt=attempt.row.attempt,
             **fields,
         )
 
-    def about(self, work: Work, event: str, text: str) -> None:
+    def about(self, attempt: Attempt, event: str, text: str) -> None:
         """Something unusual about one item."""
         with self._lock:
             if self._problems_left <= 0:
                 self._unshown_notes += 1
                 return
             self._problems_left -= 1
-        self._item(work, event, text, "warning")
+        self._item(attempt, event, text, "warning")
 
-    def settled(self, works: Sequence[Work]) -> None:
+    def settled(self, attempts: Sequence[Attempt]) -> None:
         tallies, problems = self.tallies, []
-        for work in works:
-            tally, kind, took = tallies[work.handler], work.outcome.kind, work.duration_s
+        for attempt in attempts:
+            tally, kind, took = tallies[attempt.handler], attempt.outcome.kind, attempt.duration_s
             tally.outcomes[kind] = tally.outcomes.get(kind, 0) + 1
             tally.durations[bisect_left(DURATION_BUCKETS_S, took)] += 1
             tally.total_s += took
             if kind in _LEVELS:
-                problems.append(work)
+                problems.append(attempt)
         with self._lock:
-            if len(works) <= self._lines_left:
-                self._lines_left -= len(works)
+            if len(attempts) <= self._lines_left:
+                self._lines_left -= len(attempts)
             else:
-                works = sorted(problems, key=lambda work: work.outcome.kind != "failed")[
+                attempts = sorted(problems, key=lambda attempt: attempt.outcome.kind != "failed")[
                     : self._problems_left
                 ]
                 self._lines_left, self._skipped = 0, True
-                self._problems_left -= len(works)
-        for work in works:
-            self._outcome(work)
+                self._problems_left -= len(attempts)
+        for attempt in attempts:
+            self._outcome(attempt)
 
-    def _outcome(self, work: Work) -> None:
-        outcome, took_ms = work.outcome, work.duration_s * 1000
-        word = _word(work.handler, outcome.kind)
+    def _outcome(self, attempt: Attempt) -> None:
+        outcome, took_ms = attempt.outcome, attempt.duration_s * 1000
+        word = _word(attempt.handler, outcome.kind)
         error = headline(outcome.error) or None
-        attempt = f"{'read' if work.handler.kind == 'messages' else 'attempt'} {work.attempt}"
+        which = f"{attempt.handler.kind.attempt_noun} {attempt.row.attempt}"
         text = {
             "completed": f"in {format_duration(took_ms)}",
-            "retry": f"{attempt}, again in {format_duration(outcome.delay_ms)}: {error}",
-            "failed": f"{attempt}: {error}",
+            "retry": f"{which}, again in {format_duration(outcome.delay_ms)}: {error}",
+            "failed": f"{which}: {error}",
             "offline": f"waits for the network: {error}",
         }.get(outcome.kind, "")
         fields = {"duration_ms": round(took_ms, 3), "error": error, "delay_ms": outcome.delay_ms or None}
         self._item(
-            work, word, text, _LEVELS.get(word, "info"), **{k: v for k, v in fields.items() if v is not None}
+            attempt,
+            word,
+            text,
+            _LEVELS.get(word, "info"),
+            **{k: v for k, v in fields.items() if v is not None},
         )
 
     def tick(self, *, final: bool = False) -> None:
@@ -131,7 +145,7 @@ class Log:
             before, self._before[handler] = self._before.get(handler, {}), dict(tally.outcomes)
             for kind, count in self._before[handler].items():
                 if count > before.get(kind, 0):
-                    counts = by_queue.setdefault((handler.kind, handler.queue), Counter())
+                    counts = by_queue.setdefault((handler.kind.name, handler.queue), Counter())
                     counts[_word(handler, kind)] += count - before.get(kind, 0)
         with self._lock:
             busy = sum(counts.total() for counts in by_queue.values()) > _LINES_A_SECOND

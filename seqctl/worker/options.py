@@ -7,6 +7,7 @@ from seqctl.errors import InvalidInputError
 from seqctl.policy import options
 from seqctl.policy.options import Options
 from seqctl.worker.log import Log
+from seqctl.worker.supervised import SupervisorLink
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,13 @@ class WorkerOptions:
     type: str | None = None
     schedule: str | None = None  # run only this schedule, at once
     log: Log = field(default_factory=Log.default)
-    exec_stdout: int | None = None  # where commands write
+    supervisor: SupervisorLink | None = None
 
     def __post_init__(self) -> None:
         for name in ("lease_ms", "grace_ms"):
-            options.check(name, getattr(self, name))
+            object.__setattr__(
+                self, name, options.check(name, getattr(self, name))
+            )  # a timedelta becomes a number
         options.check_all({"type": self.type}, ("type",))
         if isinstance(self.queues, str):
             raise InvalidInputError("queues takes a list of names.")

@@ -8,7 +8,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NoReturn
 
 from seqctl.errors import InvalidInputError
@@ -35,17 +35,26 @@ def after_fork(action: Callable[[], None]) -> Iterator[None]:
             _in_forked_child.remove(action)
 
 
-def end_forked_child(error: BaseException | None) -> NoReturn:
-    """Exit a process that a handler forked and that returned from it. Otherwise it would go on as a second worker."""
-    code = 1
-    try:
-        if error is None or (isinstance(error, SystemExit) and isinstance(error.code, int | None)):
-            code = getattr(error, "code", None) or 0
-        else:
-            traceback.print_exception(error)
-        sys.stdout.flush()
-    finally:
-        os._exit(code & 255)
+class ForkGuard:
+    """Ends a process that a handler forked and that returned from it, which would go on as a second worker."""
+
+    def __init__(self) -> None:
+        self.in_child = False
+
+    def watching(self) -> AbstractContextManager[None]:
+        return after_fork(lambda: setattr(self, "in_child", True))
+
+    def exit_child(self, error: BaseException | None) -> NoReturn:
+        """Exit as a script that ended this way would."""
+        code = 1
+        try:
+            if error is None or (isinstance(error, SystemExit) and isinstance(error.code, int | None)):
+                code = getattr(error, "code", None) or 0
+            else:
+                traceback.print_exception(error)
+            sys.stdout.flush()
+        finally:
+            os._exit(code & 255)
 
 
 class _StopRequests:
@@ -89,7 +98,7 @@ def taking_signals(on_signal: Callable[[], None]) -> Iterator[None]:
         restore()
 
 
-def refuse_green_threads() -> None:
+def green_threads_error() -> InvalidInputError | None:
     """A worker needs real threads. With gevent's or eventlet's in their place, it would hang at its start."""
     gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
     if gevent and gevent.is_module_patched("threading"):
@@ -97,12 +106,17 @@ def refuse_green_threads() -> None:
     elif eventlet and any(map(eventlet.is_monkey_patched, ("thread", "select"))):
         call = "eventlet's monkey_patch()"
     else:
-        return
-    raise InvalidInputError(
+        return None
+    return InvalidInputError(
         f"A worker needs real threads, and {call} has replaced them.\n"
         "Move that call to a module that only the web server imports, such as wsgi.py.\n"
         "Enqueueing from a patched process works."
     )
+
+
+def refuse_green_threads() -> None:
+    if error := green_threads_error():
+        raise error
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from seqctl.db.database import Database, to_json
+from seqctl.db.database import Database
+from seqctl.db.parameters import to_json
 from seqctl.policy.units import format_time
 
 HEARTBEAT_S = 1
@@ -44,7 +45,8 @@ class Report(msgspec.Struct):
     pid: int = 0
     version: str = ""
     online: bool = True
-    trouble: str | None = None  # why it cannot work just now
+    last_error: str | None = msgspec.field(default=None, name="trouble")  # why it cannot work just now
+    maintenance_errors: list[str] = []
     slots: list[Slots] = []
     running: list[Running] = []  # the longest-running few
     tallies: list[Tally] = []
@@ -63,7 +65,7 @@ class WorkerRecord(NamedTuple):
 
     @property
     def state(self) -> str:
-        if self.lost or self.draining or self.report.trouble:
+        if self.lost or self.draining or self.report.last_error:
             return "lost" if self.lost else "stopping" if self.draining else "failing"
         return "busy" if any(slots.busy for slots in self.report.slots) else "idle"
 
@@ -102,7 +104,7 @@ class WorkerRegistry:
         self._db.run(self._queries("leave", id=id))
 
     def remember_queues(self, names: Iterable[str]) -> None:
-        self._db.run(self._queries("remember_queues", queues=[[name] for name in names]))
+        self._db.run(*(self._queries("remember_queue", queue=name) for name in sorted(names)))
 
     def queues(self) -> list[str]:
         """The message queues that any worker has ever consumed."""

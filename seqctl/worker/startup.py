@@ -57,9 +57,7 @@ def _wait_for_store(stores: Stores, log: Log, error: StoreDownError, stopped: Ca
             log_at = monotonic() + LOG_EVERY_S
         if monotonic() >= retry_at:
             try:
-                if stores.db:
-                    stores.db.now()
-                stores.driver.dead.now()
+                stores.ping()
                 return True
             except StoreDownError as latest:
                 error, retry_at = latest, monotonic() + _RETRY_EVERY_S

@@ -3,32 +3,29 @@
 import os
 import socket
 
-from seqctl.worker.worker import Worker
-
-LINE_VARIABLE = "SEQCTL_SUPERVISOR_FD"
-ALIVE, DRAINED = b".", b"!"
-
-_ORPHAN_GRACE_S = 1  # how long running work may take to finish once the supervisor has been killed
+SOCKET_VARIABLE = "SEQCTL_SUPERVISOR_FD"
+WAITING, ALIVE, DRAINED = b"?", b".", b"!"  # it waits for its store; it works; it ended for lack of work
+ORPHAN_GRACE_S = 1  # how long running work may take to finish once the supervisor has been killed
 
 
-def report_to_supervisor(worker: Worker) -> None:
-    """In a child: send a byte on every tick, and stop when nobody is there to take it."""
-    if descriptor := os.environ.pop(LINE_VARIABLE, None):
-        line = socket.socket(fileno=int(descriptor))
-        line.set_inheritable(False)
-        line.setblocking(False)
+class SupervisorLink:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
+        self._socket.setblocking(False)
 
-        def say(word: bytes) -> None:
-            try:
-                line.send(word)
-            except BlockingIOError:
-                pass
-            except OSError:
-                worker.stop(_ORPHAN_GRACE_S)
-                worker.on_tick = lambda: None
+    @classmethod
+    def from_environment(cls) -> "SupervisorLink | None":
+        """None unless this process is a supervisor's child. Its own children will not see the variable."""
+        descriptor = os.environ.pop(SOCKET_VARIABLE, None)
+        return cls(int(descriptor)) if descriptor else None
 
-        worker.on_tick = lambda: say(ALIVE)
-        worker.on_start.append(worker.on_tick)
-        worker.cleanups.insert(0, lambda: say(DRAINED if worker.drained else ALIVE))
-        # systemd signals every process of a service, so one SIGTERM arrives twice: from it, and passed on.
-        worker.second_signal_exits = False
+    def send(self, word: bytes) -> bool:
+        """Returns whether the supervisor is still there."""
+        try:
+            self._socket.send(word)
+        except BlockingIOError:
+            pass
+        except OSError:
+            return False
+        return True

@@ -13,7 +13,7 @@ from time import monotonic
 from seqctl.handlers.guardian import Guardian, kill_group
 from seqctl.worker.log import Log
 from seqctl.worker.process import taking_signals
-from seqctl.worker.supervised import DRAINED, LINE_VARIABLE
+from seqctl.worker.supervised import DRAINED, SOCKET_VARIABLE, WAITING
 
 _START_WITHIN_S = 300  # importing an app can be slow
 _HEALTHY_AFTER_S = 10
@@ -21,17 +21,6 @@ _MAX_RESTART_DELAY_S = 30
 _EXIT_WITHIN_S = 8  # after the grace
 _ORPHAN_EXIT_S = 4  # how long a child may outlive a supervisor that was killed
 _USAGE = 2
-_WAITING = b"?"  # from a child that is alive, but waits for its store and so is not working yet
-
-
-def report_waiting() -> bool:
-    """In a child that waits for its store: ask the supervisor for more time. False if the supervisor has gone."""
-    try:
-        if descriptor := os.environ.get(LINE_VARIABLE):
-            os.write(int(descriptor), _WAITING)
-    except OSError:
-        return False
-    return True
 
 
 @dataclass
@@ -112,7 +101,7 @@ class Supervisor:
         with suppress(ConnectionError, BlockingIOError):
             if words := channel.recv(1 << 16):
                 child.drained |= DRAINED in words
-                child.working = not words.endswith(_WAITING)
+                child.working = not words.endswith(WAITING)
                 self._ever_worked |= child.working
                 child.answer_by = monotonic() + (self._silent_s if child.working else _START_WITHIN_S)
                 return
@@ -143,7 +132,7 @@ class Supervisor:
             # Its own process group, or Ctrl-C would reach it twice: from the terminal, and from us.
             child.process = subprocess.Popen(
                 self._command,
-                env=os.environ | {LINE_VARIABLE: str(theirs.fileno())},
+                env=os.environ | {SOCKET_VARIABLE: str(theirs.fileno())},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._stdout,

@@ -38,7 +38,9 @@ class Writer:
 
     def write(self, event, works_and_details, asked=0.0):
         now = time.monotonic()
-        entries = (_ENTRY.pack(event, w.payload["n"], w.token, d, now, asked) for w, d in works_and_details)
+        entries = (
+            _ENTRY.pack(event, w.payload["n"], w.row.token, d, now, asked) for w, d in works_and_details
+        )
         os.write(self._file, b"".join(entries))
 
 

@@ -11,14 +11,17 @@ from seqctl import App, NonRetryableError, Rate
 from seqctl.db import postgres, queries
 from seqctl.jobs.source import JobSource
 from seqctl.messages.source import MessageSource
+from seqctl.work.context import attempt_of
 from tests.chaos import full_file, ledger, shape
 
 match os.environ.get("SABOTAGE"):
     case "fencing":
-        _, for_sqlite = queries._MACROS["fenced"]
-        queries._MACROS["fenced"] = (lambda token: queries._KEYS.format(":held"), for_sqlite)
+        for package, name in (("jobs", "delete"), ("messages", "delete")):
+            table = "seqctl.jobs" if package == "jobs" else "seq.queue_messages"
+            unfenced = f"delete from {table} where id = any(:ids) returning id::text"
+            queries.load_queries(package, "postgres").texts[name] = unfenced
     case "key lock":
-        queries.load_queries("jobs", "postgres")._texts["lock_keys"] = "select 1"
+        queries.load_queries("jobs", "postgres").texts["lock_keys"] = "select 1"
 
 postgres._TIMEOUT_S = shape.PATIENCE_S
 sqlite3.connect = full_file.connector(Path.cwd())
@@ -26,12 +29,12 @@ book = ledger.Writer()
 asked_at = {}
 
 
-def recording(exchange):
+def recording(settle_and_claim):
     """A handler cannot see when its claim was sent, or whether the store took its answer."""
 
     def recorded(source, finished, wanted):
         with ledger.noting_stalls() as began:
-            result = exchange(source, finished, wanted)
+            result = settle_and_claim(source, finished, wanted)
         asked_at.update(dict.fromkeys(result.claimed, began))
         refused = set(result.refused)
         answers = [
@@ -47,19 +50,20 @@ def recording(exchange):
 
 
 for source in (JobSource, MessageSource):
-    source.exchange = recording(source.exchange)
+    source.settle_and_claim = recording(source.settle_and_claim)
     source.renew = ledger.noting_stalls()(source.renew)
 
 
 @contextmanager
 def recorded_run(work):
-    book.write(ledger.START, [(work, 0)], asked_at.pop(work))
+    attempt = attempt_of(work)
+    book.write(ledger.START, [(attempt, 0)], asked_at.pop(attempt))
     returned = False
     try:
         yield work.payload["kind"]
         returned = True
     finally:
-        book.write(ledger.END, [(work, returned)])
+        book.write(ledger.END, [(attempt, returned)])
 
 
 def wait_as_bait(work):
@@ -74,7 +78,7 @@ def plain(work):
     with recorded_run(work) as kind:
         if kind == "doomed":
             raise NonRetryableError("doomed")
-        if work.payload["n"] % 20 == 0 and work.attempt == 1:
+        if work.payload["n"] % 20 == 0 and attempt_of(work).row.attempt == 1:
             raise ValueError("fails once")
         if kind == "bait":
             wait_as_bait(work)

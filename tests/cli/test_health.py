@@ -110,7 +110,7 @@ def test_work_that_nobody_takes_is_unhealthy(seqctl, lite, held_by_a_lost_worker
         harness.clock.advance(-3_600_000)
         app.enqueue("t")
         if held_by_a_lost_worker:
-            assert app.worker().pollers[0].source.exchange([], {"default": 1}).claimed
+            assert app.worker().pollers[0].source.settle_and_claim([], {"default": 1}).claimed
     WorkerRegistry(lite.stores.db).heartbeat(
         "another", Report(tallies=[Tally("jobs", "x", "other")]), draining=False
     )

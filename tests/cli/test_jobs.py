@@ -6,6 +6,7 @@ import pytest
 
 from seqctl import Rate
 from seqctl.worker.log import Log
+from tests.conformance.jobs.stepping import sql
 from tests.support.waiting import wait_for
 
 
@@ -90,7 +91,7 @@ def test_type_and_state_narrow_a_selection(seqctl, lite):
     failed, detached = lite.enqueue("broken"), lite.enqueue("upload")
     lite.run(burst=True)
     active, pending = lite.enqueue_many("broken", range(2))
-    assert lite.worker().pollers[0].source.exchange([], {"default": 1}).claimed
+    assert lite.worker().pollers[0].source.settle_and_claim([], {"default": 1}).claimed
     for state, id in {"pending": pending, "detached": detached, "failed": failed}.items():
         assert listed("--state", state) == [id]
     assert listed("--state", "active") == [detached, active]
@@ -118,7 +119,10 @@ def test_detached_jobs(seqctl, db_app):
 def test_why_without_a_worker(seqctl, db_app):
     head, behind = db_app.enqueue_many("t", [1, 2], order_key="k")
     *_, last = db_app.enqueue_many("t", range(4))
-    later = db_app.enqueue("t", delay_ms=60_000, ttl_ms=30_000)
+    later = db_app.enqueue("t", delay_ms=60_000, ttl_ms=90_000)
+    sql(
+        db_app, "update seqctl.jobs set run_at = run_at + 60000000 where id = :id", id=int(later)
+    )  # as a backoff can
     assert why(seqctl, behind)["order_key"]["command"] == f"seqctl jobs why {head}"
     assert why(seqctl, last)["ahead"]["text"].startswith("3 jobs ahead")
     assert why(seqctl, later).keys() == {"not_due", "expired", "no_worker"}

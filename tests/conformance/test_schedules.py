@@ -10,10 +10,11 @@ from seqctl import App
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.outcomes import RELEASED
 from seqctl.policy.units import format_time, parse_time
-from seqctl.schedules.source import QUEUE, ScheduleSource, list_schedules
+from seqctl.schedules.source import ScheduleSource
+from seqctl.schedules.store import QUEUE, ScheduleStore
 from seqctl.schedules.timing import Timing
 from seqctl.testing import Harness
-from seqctl.work import Handler
+from seqctl.work.handler import SCHEDULES, Handler
 from seqctl.worker.registry import WorkerRegistry
 
 LEASE_MS = 30_000
@@ -31,19 +32,21 @@ def harness(app, db_dsn):
 
 
 def listed(app):
-    return {record.name: record.as_json() for record in list_schedules(app.stores.db)}
+    return {record.name: record.as_json() for record in ScheduleStore(app.stores.db).all()}
 
 
 def source(db, every_ms=1000):
     given = {"timing": Timing(every_ms), "action": "call"}
     return ScheduleSource(
-        db, [Handler("schedules", "s", QUEUE, print, False, Backoff(), 1, LEASE_MS, given)], ""
+        ScheduleStore(db),
+        [Handler(SCHEDULES, "s", QUEUE, print, "thread", Backoff(), 1, LEASE_MS, given)],
+        "",
     )
 
 
 def claim(source):
     source.refresh()
-    return list(source.exchange([], {QUEUE: 1}).claimed)
+    return list(source.settle_and_claim([], {QUEUE: 1}).claimed)
 
 
 def test_an_interval_runs_at_once_keeps_its_beat_and_collapses_missed_ticks(app, harness):
@@ -77,7 +80,7 @@ def test_of_many_workers_one_runs_each_tick(app, harness):
     def work(source):
         together.wait(60)
         ticks = claim(source)
-        assert not source.exchange(ticks, {}).refused
+        assert not source.settle_and_claim(ticks, {}).refused
         return len(ticks)
 
     with ThreadPoolExecutor(6) as pool:
@@ -97,10 +100,10 @@ def test_a_long_tick_is_not_overlapped_and_a_lost_one_runs_again(app, harness):
     assert claim(other) == []
     harness.clock.advance(1)
     [again] = claim(other)
-    assert again.due_at == tick.due_at
-    assert slow.renew([tick]) == [tick] and slow.exchange([tick], {}).refused == [tick]
+    assert again.row.due_at == tick.row.due_at
+    assert slow.renew([tick]) == [tick] and slow.settle_and_claim([tick], {}).refused == [tick]
     again.outcome = RELEASED  # at a shutdown
-    other.exchange([again], {})
+    other.settle_and_claim([again], {})
     assert listed(app)["s"]["last_run_at"] is None and len(claim(slow)) == 1
 
 
@@ -146,7 +149,7 @@ def test_a_run_by_hand_neither_moves_nor_replaces_the_next_tick(app, harness):
 
 def test_a_restart_keeps_the_next_run_and_a_new_timing_moves_it(app, harness):
     first = source(app.stores.db)
-    first.exchange(claim(first), {})
+    first.settle_and_claim(claim(first), {})
     assert claim(source(app.stores.db)) == []
     assert len(claim(source(app.stores.db, every_ms=5000))) == 1
 
@@ -155,7 +158,7 @@ def test_a_schedule_that_is_no_longer_declared_is_forgotten(app, harness):
     for name in ("kept", "dropped"):
         app.schedule(name, every_ms=1000)(lambda: None)
     harness.run()
-    del app.declared.schedules["dropped"]
+    del app.registry.schedules["dropped"]
     harness.run()
     assert list(listed(app)) == ["kept"]
 

@@ -4,7 +4,7 @@ from itertools import chain
 
 from seqctl.policy.payloads import readable
 from seqctl.records import Scope
-from seqctl.schedules.source import list_schedules
+from seqctl.schedules.store import ScheduleStore
 
 FROZEN_AT = 1_798_761_600_000_000  # the start of 2027
 
@@ -20,5 +20,5 @@ def contents(app):
         "dead": [letter.as_json() for letter in chain.from_iterable(app.driver.dead.scan(Scope()))],
         "pauses": [{"queue": queue, **pause._asdict()} for queue, pause in app.driver.pauses().items()],
         "jobs": [job.as_json() for job in chain.from_iterable(stores.jobs.scan(Scope()))] if db else [],
-        "schedules": [schedule.as_json() for schedule in list_schedules(db)] if db else [],
+        "schedules": [schedule.as_json() for schedule in ScheduleStore(db).all()] if db else [],
     }

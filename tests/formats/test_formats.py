@@ -9,7 +9,6 @@ import psycopg
 import pytest
 
 from seqctl import App
-from seqctl.db.schema import VERSION
 from seqctl.records import Scope
 from seqctl.testing import Harness
 from tests.formats.contents import FROZEN_AT, contents
@@ -32,7 +31,9 @@ def load(request, folder, name):
 
 
 @pytest.mark.parametrize("name", ["postgres", "redis", "sqlite"])
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize(
+    "version", sorted(int(path.name[1:]) for path in Path(__file__).parent.glob("v[0-9]*"))
+)
 def test_a_released_store_opens_whole(request, version, name):
     folder = Path(__file__).with_name(f"v{version}")
     expected = json.loads((folder / f"{name}.contents.json").read_text())

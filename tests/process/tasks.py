@@ -33,8 +33,12 @@ app = App()
 ledger = os.open("ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
+def number_of(work):
+    return work.attempt if hasattr(work, "attempt") else work.read_count
+
+
 def record(event, work, **more):
-    entry = {"event": event, "name": work.payload["name"], "attempt": work.attempt, "pid": os.getpid()}
+    entry = {"event": event, "name": work.payload["name"], "attempt": number_of(work), "pid": os.getpid()}
     os.write(ledger, json.dumps(entry | {"at": time.monotonic()} | more).encode() + b"\n")
 
 
@@ -92,7 +96,7 @@ class Plain:
         raise ERRORS[work.payload.get("error", "value")](work)
 
     def fail_once(work):
-        if work.attempt == 1:
+        if number_of(work) == 1:
             raise ValueError("once")
 
     def fail_holding_memory(work):

@@ -147,10 +147,13 @@ def test_payloads_are_posted_to_the_configured_url_with_a_key_over_one_connectio
     rig.configure(**{"http": receiver.url} if given == "file" else {})
     rig.drain(*["--http", receiver.url, *rig.target] * (given == "flag"), "--concurrency", 1, app=False)
     sent = {request.headers["Idempotency-Key"]: request.payload for request in receiver.requests}
-    if not rig.jobs:  # a message's key ends with a digest of its content
-        assert len({key.rpartition("-")[2] for key in sent}) == len(payloads)
-        sent = {key.rpartition("-")[0]: payload for key, payload in sent.items()}
-    assert sent == {id if rig.jobs else f"message-{id}": p for id, p in zip(ids, payloads, strict=True)}
+    assert len({key.partition("-")[0] for key in sent}) == 1  # a key starts with the store's id
+    assert len({key.rpartition("-")[2] for key in sent}) == len(
+        payloads
+    )  # and ends with a digest of the payload
+    assert {key.split("-")[-2]: payload for key, payload in sent.items()} == dict(
+        zip(ids, payloads, strict=True)
+    )
     assert {(r.path, r.headers["Content-Type"]) for r in receiver.requests} == {("/hook", "application/json")}
     assert len({request.client_port for request in receiver.requests}) == 1
     assert rig.left() == []

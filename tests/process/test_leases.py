@@ -145,7 +145,7 @@ def test_a_worker_that_cannot_settle_stops_renewing_and_in_the_end_exits(rig):
     assert rig.left() == []
 
     rig.put("another trigger")
-    wedged = rig.start(patches={"seqctl.worker.worker.WEDGED_AFTER_S": 1}, env={"HANGING_LISTENER": "1"})
+    wedged = rig.start(patches={"seqctl.worker.watchdog.WEDGED_AFTER_S": 1}, env={"HANGING_LISTENER": "1"})
     assert wedged.wait() == 1
     assert "listener has not returned" in wedged.output
 

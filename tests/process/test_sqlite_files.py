@@ -132,8 +132,11 @@ def test_an_enqueue_into_changed_files_raises(app, command):
 @pytest.mark.parametrize(
     "command", ["rm store/store.db", "mv empty.db store/store.db", "cp empty.db store/store.db"]
 )
-def test_a_worker_says_what_happened_to_its_files_and_stops(start, command):
+def test_a_worker_says_what_happened_to_its_files_and_stops(app, start, command):
+    app.enqueue("plain", 0)
+    app.close()
     worker = start()
+    worker.await_logged("completed")
     shell(command)
     assert worker.wait(20) == 3
     assert ACCIDENTS[command] in worker.output
@@ -160,6 +163,30 @@ def test_another_programs_commit_after_the_shm_was_deleted_is_kept(app):
     assert python("-c", insert).wait() == 0
     app.close()
     assert (stored(), query("select * from notes")) == (10, [(1,)])
+
+
+@pytest.mark.parametrize("command", ACCIDENTS)
+def test_an_enqueue_through_a_callers_connection_to_changed_files_raises(app, command):
+    with closing(sqlite3.connect(FILE)) as conn:
+        with conn:
+            app.enqueue("plain", 0, conn=conn)
+        with conn:
+            app.enqueue("plain", 1, conn=conn)
+        shell(command)
+        for _ in range(2):
+            with pytest.raises(StoreError, match=ACCIDENTS[command]), conn:
+                app.enqueue("plain", 2, conn=conn)
+
+
+def test_a_caller_that_copies_the_file_between_transactions_loses_nothing(app):
+    with closing(sqlite3.connect(FILE)) as conn:
+        for number in range(3):
+            with conn:
+                app.enqueue("plain", number, conn=conn)
+            shutil.copy(FILE, "copy.db")
+            assert producer("own", 1).wait() == 0
+    app.close()
+    assert stored() == 6
 
 
 def test_a_renamed_database_takes_its_work_along(app):

@@ -49,7 +49,7 @@ def test_a_hung_function_costs_only_itself(rig):
     rig.configure(timeout_ms=300, tries=1)
     rig.put("hung", "hang", options={"order_key": "k"})
     rig.put("behind it", options={"order_key": "k"})
-    supervisor = rig.drain("--processes", 1, patches={"seqctl.worker.worker.STUCK_AFTER_S": 0.2})
+    supervisor = rig.drain("--processes", 1, patches={"seqctl.worker.watchdog.STUCK_AFTER_S": 0.2})
     [hung], [behind] = rig.ledger("start", "hung"), rig.ledger("end", "behind it")
     assert hung["pid"] != behind["pid"]
     assert "timed out" in rig.reasons()["hung"]

@@ -5,7 +5,7 @@ import pytest
 from tests.process.rig import any_store, both_kinds
 from tests.support.waiting import wait_for
 
-SOON_STUCK = {"seqctl.worker.worker.STUCK_AFTER_S": 0.3}
+SOON_STUCK = {"seqctl.worker.watchdog.STUCK_AFTER_S": 0.3}
 
 
 @both_kinds

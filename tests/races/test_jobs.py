@@ -9,11 +9,12 @@ import pytest
 
 from seqctl import App, NonRetryableError, Rate
 from seqctl.db.postgres import Postgres
-from seqctl.jobs import admin_store as shelf
-from seqctl.jobs.claims import Claim, Claims
-from seqctl.jobs.partitions import Line
+from seqctl.jobs import admin_store
+from seqctl.jobs.claims import Claims
+from seqctl.jobs.partitions import Partition
+from seqctl.jobs.planner import Claim
 from seqctl.testing import Harness
-from tests.conformance.jobs.stepping import LEASE_MS, Stepper, ids, sql
+from tests.conformance.jobs.stepping import LEASE_MS, Stepper, ids, interruptions, sql
 from tests.support.waiting import wait_for
 
 
@@ -75,7 +76,7 @@ class Race:
         return [state for (state,) in sql(self.app, "select state from seqctl.jobs order by id")]
 
 
-CLAIM, ELECT, SETTLE = "set state = 'active'", "set state = 'ready'", "delete from seqctl.jobs where id"
+CLAIM, ELECT, SETTLE = "set state = 'active'", "set state = 'ready'", "delete from seqctl.jobs"
 
 
 @pytest.fixture
@@ -95,7 +96,9 @@ def test_two_claims_share_no_job_and_skip_no_more_than_is_taken(race, types):
     with race.uncommitted(lambda: one.claim(2), CLAIM) as first:
         second = two.claim()
     assert ids(first.result()) == stored[:2]
-    assert len(second) >= len(stored) - 2 - (len(types) - 1)  # a merge looks one job ahead in each other line
+    assert len(second) >= len(stored) - 2 - (
+        len(types) - 1
+    )  # a merge looks one job ahead in each other partition
     assert sorted(ids(first.result() + second + two.claim()), key=int) == stored
 
 
@@ -103,8 +106,8 @@ def test_two_claims_share_no_job_and_skip_no_more_than_is_taken(race, types):
 @pytest.mark.parametrize("then_fails", [False, True])
 def test_a_claim_with_an_old_snapshot_does_not_take_a_job_that_changed_hands(race, types, then_fails):
     w, id = race.worker("u"), race.app.enqueue("t")
-    claim = Claim("default", 5, [Line(type, 1, 0) for type in types])
-    query, params = Claims(race.store, "late", LEASE_MS).statement(claim, {})
+    claim = Claim("default", 5, [Partition(type, 1, 0) for type in types])
+    query, params = Claims(race.store.db, {}, "late", LEASE_MS).statement(claim, {})
     # The clock is read after the snapshot is taken and before any row is locked, so the statement can wait there.
     waits = "(select cast(:now as bigint) from pg_advisory_xact_lock(7))"
     late = type(query)(query.sql.replace("cast(:now as bigint)", waits), "postgres")
@@ -198,24 +201,24 @@ def test_a_renewal_that_beats_recovery_keeps_the_job(race):
     race.app.enqueue("t")
     [job] = w.claim()
     race.clock.advance(LEASE_MS)
-    with race.uncommitted(lambda: w.source.renew([job]), "set lease_until"):
-        recovered = race.blocked(lambda: race.store.recover(["default"]))
-    assert recovered.result() == [] and w.complete(job)
+    with race.uncommitted(lambda: w.renew(job), "set lease_until"):
+        recovered = race.blocked(lambda: w.maintain("recovery"))
+    assert not recovered.result() and w.complete(job)
 
 
 def test_recovery_that_beats_its_worker_and_a_second_recovery_counts_once(race):
-    w = race.worker()
+    w, one, two = race.worker(), race.worker(), race.worker()
     race.app.enqueue("t")
     [job] = w.claim()
     race.clock.advance(LEASE_MS)
-    with race.uncommitted(lambda: race.store.recover(["default"]), "claims = -claims"):
+    with race.uncommitted(lambda: one.maintain("recovery"), "claims = -claims"):
         job.progress(0.5)
-        w.source.renew([job])  # waits for nobody
-        again = race.blocked(lambda: race.store.recover(["default"]))
+        w.renew(job)  # waits for nobody
+        again = race.blocked(lambda: two.maintain("recovery"))
         completed = race.pool.submit(w.complete, job)
-    assert again.result() == [] and not completed.result()
-    assert w.source.renew([job]) == [job]
-    assert [(job.attempt, job.interruptions) for job in w.claim()] == [(1, 1)]
+    assert not again.result() and not completed.result()
+    assert not w.renew(job)
+    assert [(job.attempt, interruptions(job)) for job in w.claim()] == [(1, 1)]
 
 
 @pytest.mark.parametrize("limit", [{"concurrency": 2}, {"rate": Rate(2, 1000)}])
@@ -283,14 +286,14 @@ def test_a_claim_that_waited_for_a_pause_sees_it(race):
     assert claimed.result() == []
 
 
-def test_a_keyed_job_that_is_adopted_after_a_survey_is_not_parked_where_nobody_looks(race):
-    surveyor = race.worker()
+def test_a_keyed_job_that_is_routed_after_a_head_scan_is_not_parked_where_nobody_looks(race):
     id = race.app.enqueue("mail", order_key="k")
-    surveyor.source._outlook.survey()
+    scan = Claims(race.store.db, {"t": "default"}, "other", LEASE_MS).scan_heads()
+    assert scan.new_keyed == {"default": {int(id): "k"}}
     owner = Stepper(race.app, {"mail": {"queue": "mail"}})
     race.steppers.append(owner)
     owner.step(0, queue="mail")
-    surveyor.source._admit()
+    race.store.admit(scan.new_keyed)
     assert ids(owner.claim(queue="mail")) == [id]
 
 
@@ -303,18 +306,18 @@ def test_a_transaction_that_replaces_an_expired_keyed_job_blocks_no_worker(race)
         assert ids(race.worker().claim()) == [behind]
 
 
-def test_a_transaction_with_the_dedupe_key_of_a_stray_blocks_no_worker(race):
-    stray = race.app.enqueue("t", dedupe_key="d")
+def test_a_transaction_with_the_dedupe_key_of_an_unrouted_job_blocks_no_worker(race):
+    unrouted = race.app.enqueue("t", dedupe_key="d")
     other = race.app.enqueue("t", queue="mail")
     with psycopg.connect(race.dsn) as conn:
         fresh = race.app.enqueue("t", queue="mail", dedupe_key="d", conn=conn)
         w = race.worker(queue="mail")
         assert ids(w.claim(queue="mail")) == [other]
-    assert ids(w.claim(queue="mail")) == [stray, fresh]
+    assert ids(w.claim(queue="mail")) == [unrouted, fresh]
 
 
 def test_a_retry_that_waits_for_a_dedupe_key_does_not_keep_the_order_key(race, monkeypatch):
-    monkeypatch.setattr(shelf, "_LOCKED_TRIES", 1000)
+    monkeypatch.setattr(admin_store, "_LOCKED_TRIES", 1000)
     w = race.worker()
     failed = race.app.enqueue("t", order_key="k", dedupe_key="d")
     w.fail(*w.claim(), NonRetryableError())

@@ -2,6 +2,7 @@
 
 from itertools import chain
 
+from seqctl.messages.driver import Changes, Read
 from seqctl.policy.payloads import readable
 from seqctl.records import Scope
 
@@ -29,3 +30,8 @@ def live_payloads(driver, queue):
 
 def scope_of(chosen):
     return Scope([letter.number for letter in chosen])
+
+
+def read_rows(driver, queue, visibility_ms=30_000, count=1):
+    """Like `driver.read`, but returns the rows, which have the tokens."""
+    return driver.settle_and_read(Changes(), [Read(queue, count, visibility_ms * 1000)])[1]

@@ -1,12 +1,10 @@
 """Spelling named SQL for each dialect, and cutting bulk work into batches."""
 
-import re
-
 import pytest
 
 from seqctl.db import batches
-from seqctl.db.queries import Lines, Query, load_queries
-from seqctl.db.sqlite import Sqlite
+from seqctl.db.queries import Query, load_queries, split_script
+from seqctl.stores import open_database
 
 
 def test_parameters_are_numbered_once_each_and_casts_and_comments_are_left_out():
@@ -14,35 +12,58 @@ def test_parameters_are_numbered_once_each_and_casts_and_comments_are_left_out()
     assert (query.names, query.numbered) == (("b", "a"), "select $1, x::text, $2, $1\nfrom seq.t")
 
 
-def test_sqlite_has_prefixes_for_schemas_and_no_row_locks():
-    text = "select 1 from seq.a, seqctl.b {for_update skip locked}"
-    assert Query(text, "sqlite").sql.strip() == "select 1 from seq_a, seqctl_b"
-    assert Query(text, "postgres").sql == "select 1 from seq.a, seqctl.b for update skip locked"
+def test_text_in_quotes_is_neither_a_comment_nor_a_parameter():
+    query = Query("select '--x', ':a', :b -- gone", "postgres")
+    assert (query.names, query.numbered) == (("b",), "select '--x', ':a', $1")
 
 
-def test_macros_nest_and_take_lists():
-    text = (
-        "select n, line, {at {now} + r.k} from {lines :l}, {rows :r k bigint, t text} r where t {in :ts text}"
+def test_sqlite_has_prefixes_for_schemas_and_json_for_arrays():
+    text = "select 1 from seq.a, seqctl.b where id = any(:ids)"
+    assert (
+        Query(text, "sqlite").sql
+        == "select 1 from seq_a, seqctl_b where id in (select value from json_each(:ids))"
     )
-    db = Sqlite(None)
-    db.clock = lambda: 100
-    params = {"l": Lines([b'"a"', b"{}"]), "r": [(1, "x"), (2, "y")], "ts": ["y"]}
-    assert db.rows((Query(text, "sqlite"), params)) == [(1, '"a"', 102), (2, "{}", 102)]
+    assert Query(text, "postgres").sql == text
 
 
-@pytest.mark.parametrize("package", ["db", "messages"])
-def test_both_dialects_have_every_query_with_nothing_left_to_fill(package):
-    postgres, sqlite = (load_queries(package, dialect) for dialect in ("postgres", "sqlite"))
-    assert postgres._texts.keys() == sqlite._texts.keys()
-    for queries in (postgres, sqlite):
-        for name in queries._texts:
-            assert not re.search(r"[{}]|\$[a-z]", queries(name)[0].sql), name
+@pytest.mark.parametrize(
+    ("text", "writes"),
+    [
+        ("select 'update'", False),
+        ("with a as (select 1) select * from a", False),
+        ("with a as (select 1) update t set n = 1", True),
+        ("create table t (n)", True),
+    ],
+)
+def test_a_statement_that_writes_is_known_as_one(text, writes):
+    assert Query(text, "sqlite").writes == writes
 
 
-def test_a_slot_takes_the_query_of_its_name_unless_it_is_given():
+def test_a_list_of_any_text_arrives_as_it_is(db_dsn):
+    db, texts = open_database(db_dsn), ["a,b", 'q"', "\\", "line\nbreak", "NULL", "{é}", " "]
+    db.create()
+    matches = Query("select cast(:text as text) = any(:texts)", db.dialect)
+    assert all(db.rows((matches, {"text": text, "texts": texts}))[0][0] for text in texts)
+    assert not db.rows((matches, {"text": "a", "texts": texts}))[0][0]
+    db.close()
+
+
+def test_a_migration_is_not_split_inside_a_trigger_a_function_or_a_string():
+    trigger = "create trigger t after insert on a begin select 1; select 2; end;"
+    assert list(split_script(f"select ';'; -- a; b\n{trigger}", "sqlite")) == ["select ';';", trigger]
+    function = "do $$ begin perform 1; end $$;"
+    assert list(split_script(f"{function}\nselect 1;", "postgres")) == [function, "select 1;"]
+
+
+@pytest.mark.parametrize("package", ["db", "jobs", "messages", "schedules", "worker"])
+def test_sqlite_replaces_only_statements_that_postgres_has(package):
+    assert load_queries(package, "sqlite").texts.keys() == load_queries(package, "postgres").texts.keys()
+
+
+def test_an_optional_line_can_be_left_out():
     queries = load_queries("messages", "sqlite")
-    assert "unpaused" in queries.text("read")
-    assert "unpaused" not in queries.text("read", unpaused="")
+    assert "pauses" in queries("read")[0].sql
+    assert "pauses" not in queries.without_optional("read").sql
 
 
 def test_batches_grow_while_the_store_is_quick_and_shrink_when_it_is_slow(monkeypatch):

@@ -1,6 +1,6 @@
 -- The columns that Postgres has, with times as microseconds since the epoch.
 
-create table seq.queue_messages (
+create table seq_queue_messages (
     id integer primary key autoincrement,
     queue text not null,
     payload text not null,
@@ -9,9 +9,9 @@ create table seq.queue_messages (
     created_at integer not null default (strftime('%s') * 1000000)
 );
 
-create index seq_queue_ready_idx on seq.queue_messages (queue, visible_at);
+create index seq_queue_ready_idx on seq_queue_messages (queue, visible_at);
 
-create table seq.queue_dead (
+create table seq_queue_dead (
     id integer primary key,
     queue text not null,
     payload text not null,

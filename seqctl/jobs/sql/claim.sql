@@ -1,80 +1,99 @@
 -- Finding due jobs, and taking them.
-
--- name: lane
-j.state = 'ready' and j.queue = h.queue and j.type = h.type and j.requires_network = h.network
-
--- name: survey
--- The first job of each line: one probe of seqctl_jobs_ready for each priority in use, from the top.
-with recursive heads (queue, type, network, id, due) as (
-    select queue, type, network,
-           (select id from seqctl.jobs j {using seqctl_jobs_ready} where $lane
-            order by priority desc, run_at, id limit 1), 0
-    from {rows :lanes queue text, type text, network integer} h
-    union all
-    select h.queue, h.type, h.network,
-           (select j.id from seqctl.jobs j {using seqctl_jobs_ready} where $lane and j.priority < $head_priority
-            order by j.priority desc, j.run_at, j.id limit 1),
-           h.due + (select case when f.run_at <= {now} then 1 else 0 end from seqctl.jobs f where f.id = h.id)
-    from heads h where h.id is not null and h.due < 32
-)
-select queue, type, network, $head_priority, (select f.run_at from seqctl.jobs f where f.id = h.id), id
-from heads h where id is not null;
-
--- name: head_priority
-(select f.priority from seqctl.jobs f where f.id = h.id)
-
--- name: surroundings
--- What else a worker must know, as (what, queue or type, detail).
-select 'now', cast({now} as text), null
-union all
-select 'paused', queue, null from seqctl.pauses where until is null or until > {now}
-union all
-select 'limited', type, cast(concurrency as text) from seqctl.types where concurrency is not null or rate_max is not null;
-
--- name: inbox
--- BETWEEN keeps queue in the sort, which the primary key then cannot provide.
-select id, order_key from seqctl.jobs {using seqctl_jobs_new}
-where state = 'new' and queue between :queue and :queue and $unexpired order by queue, id limit :size;
-
--- name: in_line
-state = 'ready' and queue = :queue and type = :type_$i and requires_network = :network_$i and priority = :priority_$i
-and (run_at, id) >= (:run_at_$i, :id_$i) and run_at <= {now} and $unexpired
+--
+-- A partition is the ready jobs of one queue, type, requires_network and priority: one range of the index
+-- seqctl_jobs_ready. A claim names its partitions, so it never reads jobs that are delayed, limited or unhandled.
 
 -- name: claim
--- Rows are named by an array, so that stale statistics cannot make it take more than it was asked for.
+-- Takes up to :count jobs from one partition, from the cursor (:run_at_0, :id_0) on. The rows are named by an array,
+-- because on stale statistics a join could run the locking scan again and take more.
 update seqctl.jobs
-set state = 'active', claims = claims + 1, lease_until = {now} + :lease, worker = :worker, progress = null
-where {rowid} {among
-    select place from ($picked) picked
-    where {unpaused :queue}}
-returning cast(id as text), queue, claims, {bytes payload}, attempts + 1, type, priority, run_at,
-          requires_network, order_key, interruptions, overrides, history;
+set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker = :worker, progress = null
+where ctid = any(array(
+    select ctid from seqctl.jobs
+    where state = 'ready' and queue = :queue
+      and type = :type_0 and requires_network = :network_0 and priority = :priority_0
+      and (run_at, id) >= (:run_at_0, :id_0) and run_at <= :now and (expires_at is null or expires_at > :now)
+      and not exists (select from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))
+    order by run_at, id limit :count_0
+    for update skip locked))
+returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, type, priority, run_at,
+          requires_network, order_key, dedupe_key, interruptions, overrides, history, edited_at;
 
--- name: only_line
-select {rowid} as place from seqctl.jobs {using seqctl_jobs_ready} where $in_line
-order by run_at, id limit :room_$i {for_update skip locked}
+-- name: claim_merged
+-- The same for several partitions of one priority. {partitions} is a UNION ALL of copies of `partition`, numbered _0,
+-- _1 and so on. Each is in order already, so the database merges them without reading more than it takes.
+update seqctl.jobs
+set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker = :worker, progress = null
+where ctid = any(array(
+    select place from ({partitions} order by run_at, id limit :count) oldest
+    where not exists (select from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))))
+returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, type, priority, run_at,
+          requires_network, order_key, dedupe_key, interruptions, overrides, history, edited_at;
 
--- name: merged
--- $lines is a UNION ALL of lines of one priority, each already in order, which the database merges without reading
--- more than it takes.
-$lines order by run_at, id limit :count
-
--- name: capped_line
+-- name: partition
+-- Rows are locked in a condition, because Postgres treats the output of FOR UPDATE as unsorted, and would lock every
+-- partition in full to sort it. The columns are compared again under the lock, in case the job has just changed hands.
 select * from (
-    select {rowid} as place, run_at, id from seqctl.jobs j {using seqctl_jobs_ready} where $in_line $and_locked
-    order by run_at, id limit :room_$i
-) line
+    select ctid as place, run_at, id from seqctl.jobs j
+    where state = 'ready' and queue = :queue
+      and type = :type_0 and requires_network = :network_0 and priority = :priority_0
+      and (run_at, id) >= (:run_at_0, :id_0) and run_at <= :now and (expires_at is null or expires_at > :now)
+      and exists (select from seqctl.jobs k where k.ctid = j.ctid and k.state || '' = 'ready' and k.claims = j.claims
+                  for update skip locked)
+    order by run_at, id limit :count_0
+) due
+
+-- name: unlimited_partition
+-- Empty: Postgres needs the LIMIT to merge, so it uses `partition` for all.
+
+-- name: partition_heads
+-- The head scan: the first job of each partition of these types, by one index probe for each priority in use, from
+-- the highest down. It stops after 32 priorities that have a due job. It passes over expired jobs that maintenance
+-- has yet to delete, so that claims, which hold locks, need not.
+with recursive heads (queue, type, network, id, due_above) as (
+    select t.queue, t.type, n.network,
+           (select id from seqctl.jobs j
+            where state = 'ready' and j.queue = t.queue and j.type = t.type and requires_network = n.network
+              and (expires_at is null or expires_at > :now)
+            order by priority desc, run_at, id limit 1),
+           0
+    from jsonb_to_recordset(:routes::jsonb) as t (queue text, type text), (values (0), (1)) as n (network)
+    union all
+    select h.queue, h.type, h.network,
+           (select j.id from seqctl.jobs j
+            where j.state = 'ready' and j.queue = h.queue and j.type = h.type and j.requires_network = h.network
+              and (j.expires_at is null or j.expires_at > :now)
+              and j.priority < (select priority from seqctl.jobs where id = h.id)
+            order by j.priority desc, j.run_at, j.id limit 1),
+           h.due_above + (select (run_at <= :now)::integer from seqctl.jobs where id = h.id)
+    from heads h where h.id is not null and h.due_above < 32
+)
+select queue, type, network, (select priority from seqctl.jobs where id = h.id),
+       (select run_at from seqctl.jobs where id = h.id), id
+from heads h where id is not null;
+
+-- name: limited_types
+select type, concurrency from seqctl.types where concurrency is not null or rate_max is not null;
 
 -- name: lock_limits
 -- A worker that finds a type's row locked comes back in a moment, and meanwhile claims other types.
-select type, concurrency, rate_max, rate_per_ms, starts from seqctl.types
-where type {in :types text} {for_update skip locked};
+select type, concurrency, rate_max, rate_per_ms, starts from seqctl.types where type = any(:types)
+for update skip locked;
 
 -- name: count_active
--- In a statement after the lock, so that it sees the claims of whoever held it.
-select {now}, t.type, (select count(*) from seqctl.jobs j {using seqctl_jobs_active}
-                       where j.state = 'active' and j.type = t.type and t.counted = 1)
-from {rows :types type text, counted integer} t;
+-- Runs as a statement after lock_limits, so that it sees the claims of whoever held the lock before.
+select type, count(*) from seqctl.jobs where state = 'active' and type = any(:types) group by type;
 
 -- name: record_starts
 update seqctl.types set starts = :starts where type = :type;
+
+-- name: any_active
+-- For --drain: a job that another worker holds may yet come back, or pass its order key to one of ours.
+select 1 from seqctl.jobs
+where state = 'active' and queue || '' = any(:queues) and (type = any(:types) or order_key is not null) limit 1;
+
+-- name: any_pending
+-- Whether a queue has a pending job. It reads one entry from each of two indexes, however large the table is.
+select 1
+where exists (select 1 from seqctl.jobs where state = 'ready' and queue = :queue)
+   or exists (select 1 from seqctl.jobs where state in ('new', 'parked') and queue = :queue);

@@ -1,42 +1,48 @@
--- Storing jobs.
+-- Storing jobs. These also run on callers' connections, whose libraries need every parameter cast.
+--
+-- A producer need not know a type's queue, since workers record it in seqctl.types. Producers take no lock on an
+-- order key, so a long transaction holds up nobody. db/notifications.py explains the lock around pg_notify.
 
--- name: home
--- A producer need not know a type's queue: workers record it.
-coalesce(cast(:queue as text), (select t.queue from seqctl.types t where t.type = cast(:type as text)), 'default')
+-- name: enqueue_one
+with route as (
+    select coalesce(cast(:queue as text), (select queue from seqctl.types where type = cast(:type as text)), 'default') as queue
+)
+insert into seqctl.jobs (queue, type, priority, requires_network, run_at, created_at, expires_at, overrides,
+                         state, order_key, dedupe_key, payload)
+select queue, cast(:type as text), cast(:priority as integer), cast(:requires_network as integer),
+       :now + cast(:delay as bigint), :now, :now + cast(:ttl as bigint), cast(:overrides as text),
+       cast(:state as text), cast(:order_key as text), cast(:dedupe_key as text), cast(:payload as text)
+from route
+on conflict (queue, type, dedupe_key) where dedupe_key is not null and state <> 'failed' do nothing
+returning cast(id as text), queue,
+          (select pg_notify('seqctl_jobs', cast(:hint as text) || route.queue) is null from route
+           where pg_try_advisory_xact_lock(cast(:notify_lock as integer), hashtext(route.queue) & 3));
 
--- name: enqueue
--- Takes no lock on an order key, so a long transaction holds up nobody. The hint names the line to claim from.
-insert into seqctl.jobs (queue, type, state, priority, requires_network, run_at, created_at, expires_at,
-                         order_key, dedupe_key, overrides, payload)
-select (select $home), cast(:type as text), $state, cast(:priority as integer), cast(:requires_network as integer),
-       {now} + cast(:delay as bigint), {now}, {now} + cast(:ttl as bigint),
-       $order_key, cast(:dedupe_key as text), cast(:overrides as text), line
-from $input l where true
-$on_conflict
-returning cast(id as text), queue, {notify 'seqctl_jobs', $hint};
-
--- name: state
-'ready'
--- name: order_key
-null
--- name: input
-{lines :payloads}
--- name: on_conflict
--- name: hint
-cast(:hint as text) || $home
-
--- name: keyed_input
-{rows :payloads state text, order_key text, line text}
-
--- name: skip_duplicate
-on conflict (queue, dedupe_key) where dedupe_key is not null and state <> 'failed' do nothing
+-- name: enqueue_many
+-- :payloads is JSON texts, joined by the byte 0x1E. :keys is null, or has a {state, order_key} for each of them.
+with route as (
+    select coalesce(cast(:queue as text), (select queue from seqctl.types where type = cast(:type as text)), 'default') as queue
+)
+insert into seqctl.jobs (queue, type, priority, requires_network, run_at, created_at, expires_at, overrides,
+                         state, order_key, payload)
+select (select queue from route), cast(:type as text), cast(:priority as integer), cast(:requires_network as integer),
+       :now + cast(:delay as bigint), :now, :now + cast(:ttl as bigint), cast(:overrides as text),
+       coalesce(job.state, 'ready'), job.order_key, job.payload
+from rows from (unnest(string_to_array(cast(:payloads as text), chr(30))),
+                jsonb_to_recordset(cast(:keys as jsonb)) as (state text, order_key text))
+     as job (payload, state, order_key)
+returning cast(id as text), queue,
+          (select pg_notify('seqctl_jobs', cast(:hint as text) || route.queue) is null from route
+           where pg_try_advisory_xact_lock(cast(:notify_lock as integer), hashtext(route.queue) & 3));
 
 -- name: find_duplicate
-select cast(id as text), case when $still_pending and expires_at <= {now} then 1 else 0 end
-from seqctl.jobs where queue = $home and dedupe_key = cast(:dedupe_key as text) and state <> 'failed';
+-- The job that holds a dedupe key, its token, and whether its ttl has ended.
+select cast(id as text), claims, case when state in ('new', 'parked', 'ready') and expires_at <= :now then 1 else 0 end
+from seqctl.jobs
+where queue = coalesce(cast(:queue as text), (select t.queue from seqctl.types t where t.type = cast(:type as text)), 'default')
+  and type = cast(:type as text) and dedupe_key = cast(:dedupe_key as text) and state <> 'failed';
 
 -- name: free_dedupe_key
--- From a job that has expired, and that no worker has deleted yet. It will never run, so it stands in for nothing.
-update seqctl.jobs set dedupe_key = null
-where id = cast(:id as bigint) and $still_pending and expires_at <= {now}
-returning id;
+-- Takes the key from a job that cannot stand in for a new one: it has expired and waits to be deleted, or its own
+-- handler is enqueueing its successor.
+update seqctl.jobs set dedupe_key = null where id = cast(:id as bigint) and claims = cast(:token as bigint) returning id;

@@ -1,35 +1,53 @@
--- What a worker writes about the jobs that it holds.
+-- Writing outcomes, and keeping leases.
+--
+-- Every write is fenced: it applies only while `claims` still equals the token that the writer read. :tokens is a
+-- JSON object of id -> token, and :ids has the same ids, so that the rows are found by their primary key.
 
--- name: complete
-delete from seqctl.jobs where {fenced claims} returning cast(id as text);
+-- name: delete
+-- The only statement that deletes a job: completed, expired or removed.
+delete from seqctl.jobs
+where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint
+returning id::text;
 
 -- name: settle
--- :batch is id -> [token, state, attempts used, delay, error, history before, history after, external id,
--- interruptions]. Raising claims makes a second settle, or a late one, match nothing.
-update seqctl.jobs
-set state = {field 1 text}, claims = abs(claims) + 1, lease_until = null,
-    attempts = attempts + {field 2 integer},
-    run_at = coalesce({now} + {field 3 bigint}, run_at),
-    failed_at = case when {field 1 text} = 'failed' then {now} end,
-    last_error = coalesce({field 4 text}, last_error),
-    history = coalesce({field 5 text} || cast({now} as text) || {field 6 text}, history),
-    external_id = {field 7 text},
-    interruptions = {field 8 integer}
-{batch} and claims = {field 0 bigint}
-returning cast(id as text);
+-- Every other outcome. :changes is id -> the fields below. Raising `claims` makes a second settle, or a late one,
+-- match nothing. A failure is added to the history with the store's time between its two parts.
+update seqctl.jobs j
+set claims = abs(claims) + 1, lease_until = null,
+    (state, attempts, run_at, failed_at, last_error, history, external_id, interruptions) = (
+        select c.state, j.attempts + c.attempts_used, coalesce(:now + c.delay, j.run_at),
+               case when c.state = 'failed' then :now end, coalesce(c.error, j.last_error),
+               coalesce(c.history_before || :now || c.history_after, j.history), c.external_id, c.interruptions
+        from jsonb_to_record(:changes::jsonb -> j.id::text) as c (
+            state text, attempts_used integer, delay bigint, error text, history_before text, history_after text,
+            external_id text, interruptions integer))
+where id = any(:ids) and claims = (:changes::jsonb -> id::text ->> 'token')::bigint
+returning id::text;
 
 -- name: renew
--- It skips a row that is being settled, so it can never deadlock with its own worker.
-update seqctl.jobs set lease_until = {now} + :lease
-where {rowid} {among select {rowid} from seqctl.jobs where {fenced claims} {for_update skip locked}};
+-- Skips a row that is being settled, so that a worker's renewal can never deadlock with its own settle.
+update seqctl.jobs
+set lease_until = :now + :lease, progress = coalesce((:progress::jsonb ->> id::text)::float, progress)
+where ctid = any(array(
+    select ctid from seqctl.jobs where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint
+    for update skip locked));
 
 -- name: still_held
-select cast(id as text) from seqctl.jobs where {fenced claims};
+select id::text from seqctl.jobs where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint;
 
--- name: save_progress
--- Skips locked rows for the same reason.
-update seqctl.jobs set progress = {field 0 float}
-{batch} and id + 0 {among select id from seqctl.jobs where {fenced claims} {for_update skip locked}};
-
--- name: note_detached
+-- name: save_external_id
 update seqctl.jobs set external_id = :external_id where id = :id and claims = :token;
+
+-- name: job_rows
+-- The columns that a claim returns, for settling jobs that no handler here holds, then the external id.
+select cast(id as text), queue, claims, convert_to(case when :with_payload = 1 then payload else '' end, 'UTF8'),
+       attempts + 1, type, priority, run_at, requires_network, order_key, dedupe_key, interruptions, overrides,
+       case when :with_history = 1 then history end, edited_at, external_id
+from seqctl.jobs where id = any(:ids) and state || '' = any(:states) order by jobs.id;
+
+-- name: short_lock_timeout
+-- For a change that holds order-key locks, which workers need, while it may wait for a caller's open transaction.
+select set_config('lock_timeout', '200ms', true);
+
+-- name: wake_workers
+select pg_notify('seqctl_jobs', '') is null;

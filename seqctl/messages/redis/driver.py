@@ -1,15 +1,17 @@
 """Messages in Redis, under open-sequence's keys."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
+from secrets import token_hex
 from typing import Any, Self
 
 from seqctl.db.batches import BatchSize, by_weight
 from seqctl.db.database import Clock, Wakeups, to_json
+from seqctl.db.identity import StoreIdentity
 from seqctl.db.pauses import Pause
 from seqctl.errors import InvalidInputError, StoreError, UnreachableError
-from seqctl.message import Message
+from seqctl.messages.attempt import MessageRow
 from seqctl.messages.dead import DeadLetters
 from seqctl.messages.driver import ANY_TOKEN, Changes, Counts, Driver, Read, Stored
 from seqctl.messages.redis.client import RedisClient, RedisWakeups
@@ -35,6 +37,10 @@ class RedisDriver(Driver):
         self.label = self._client.label
         self.dead = RedisDeadLetters(self._client)
 
+    def identity(self) -> StoreIdentity:
+        id, last_v1_message_id = self._client.script("identity", token_hex(8))
+        return StoreIdentity(id.decode(), 0, int(last_v1_message_id))
+
     def insert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any = None) -> list[str]:
         ids: list[str] = []
         for batch in by_weight(raws, len, 5 * _BATCH):
@@ -45,23 +51,25 @@ class RedisDriver(Driver):
             ids += [f"{id:016d}" for id in range(first, first + len(batch))]
         return ids
 
-    def exchange(
+    def settle_and_read(
         self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
-    ) -> tuple[list[str], list[Message]]:
+    ) -> tuple[list[str], list[MessageRow]]:
         releases = (
             (id, (r.token, r.delay_us // 1000, r.give_back, r.was_lost)) for id, r in changes.release.items()
         )
         pending = (iter(changes.delete.items()), releases, iter(changes.archive.items()))
         left = max(map(len, changes))
         changed: list[str] = []
-        messages: list[Message] = []
+        messages: list[MessageRow] = []
         while left > 0 or reads:
             left -= _BATCH
             reading = [] if left > 0 else reads
             wanted = [(read.queue, min(read.count, _BATCH), read.visibility_us // 1000) for read in reading]
-            ids, rows = self._client.script("exchange", to_json([*map(_take, pending), wanted, heed_pauses]))
+            ids, rows = self._client.script(
+                "settle_and_read", to_json([*map(_take, pending), wanted, heed_pauses])
+            )
             changed += ids.decode().split("\x1e") if ids else ()
-            messages += [Message(row[0].decode(), row[1].decode(), *row[2:]) for row in rows]
+            messages += [MessageRow(row[0].decode(), row[1].decode(), *row[2:]) for row in rows]
             if reading:
                 # With no visibility timeout, another round would read the same messages again.
                 full = [r for r in reads if len(rows) >= _BATCH and r.count > _BATCH and r.visibility_us]
@@ -83,7 +91,7 @@ class RedisDriver(Driver):
         return [form for id in ids if id.isprintable() for form in {id, id.zfill(16)}]
 
     def discard(self, ids: Sequence[str]) -> int:
-        deleted = self.exchange(Changes(delete=dict.fromkeys(ids, ANY_TOKEN)), [])[0]
+        deleted = self.settle_and_read(Changes(delete=dict.fromkeys(ids, ANY_TOKEN)), [])[0]
         rest = by_weight(set(ids).difference(deleted), len, _BATCH)
         return len(deleted) + sum(int(self._client.script("drop_bodiless", *batch)) for batch in rest)
 
@@ -205,7 +213,7 @@ class RedisDriver(Driver):
                     "Set SEQ_DB_DSN too, so that the rows are reopened. Nothing changed."
                 )
 
-    def listen(self) -> tuple[Self, Wakeups]:
+    def listen(self, queues: Collection[str]) -> tuple[Self, Wakeups]:
         other = type(self)(self._dsn, self._client.clock)
         other._wakeups = RedisWakeups(other._client)
         return other, other._wakeups

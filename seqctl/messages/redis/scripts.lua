@@ -5,6 +5,7 @@
 --   oseq:q:<queue>     sorted set of ids, by visible-at time in milliseconds
 --   oseq:m:<id>        hash: queue, payload, read_ct, created_at
 --   oseq:dead:<queue>  list of JSON objects, oldest first
+--   seqctl:store       hash: id, last_v1_message_id
 --   seqctl:kept:<queue>  while that list is being edited, its front part
 
 -- name: prelude
@@ -25,6 +26,7 @@ end
 -- Adds messages. `each(i)` gives the payload, visible-at time, read count and creation time of the i-th.
 local function add(queue, count, each)
   local first = call('INCRBY', 'oseq:next_id', count) - count
+  if first == 0 then call('HSET', 'seqctl:store', 'last_v1_message_id', 0) end
   call('SADD', 'oseq:queues', queue)
   local members = {}
   for i = 1, count do
@@ -47,6 +49,12 @@ local function token(reads, score, created_at)
   return (tonumber(created_at) or 0) % 1e7 * 1e8 + (tonumber(reads) or 0) * 100 + math.floor(score) % 100
 end
 
+-- name: identity allow-oom
+-- A random id, used if this store has none yet. Messages that are here before it is given were sent by 0.1.0.
+call('HSETNX', 'seqctl:store', 'id', ARGV[2])
+call('HSETNX', 'seqctl:store', 'last_v1_message_id', call('GET', 'oseq:next_id') or 0)
+return call('HMGET', 'seqctl:store', 'id', 'last_v1_message_id')
+
 -- name: send
 -- queue, delay, payloads...
 local visible_at, created_at = whole(now + ARGV[3]), whole(now)
@@ -60,7 +68,7 @@ return add(ARGV[2], (#ARGV - 2) / 4, function(i)
   return ARGV[at], whole(due - due % 2), ARGV[at + 2], ARGV[at + 3]
 end)
 
--- name: exchange allow-oom
+-- name: settle_and_read allow-oom
 -- JSON: {id: token} to delete, {id: [token, delay, give back, lost]} to release, {id: [token, reason]} to
 -- archive, [[queue, count, visibility]] to read, and whether to heed pauses. A token of -1 matches any.
 local delete, release, archive, reads, heed_pauses = unpack(cjson.decode(ARGV[2]))

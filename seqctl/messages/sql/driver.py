@@ -1,80 +1,98 @@
 """Messages in Postgres, SQLite and memory (which is SQLite without a file)."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, starmap
 from typing import Any, Self
 
 from seqctl import imports
-from seqctl.db import adapters, schema
-from seqctl.db.batches import in_batches, in_pages
+from seqctl.db import schema
+from seqctl.db.batches import by_weight, in_batches, in_pages
 from seqctl.db.database import Database, Plan, Wakeups
+from seqctl.db.identity import StoreIdentity, read_identity
+from seqctl.db.notifications import MESSAGES_CHANNEL
+from seqctl.db.parameters import Payloads
 from seqctl.db.pauses import Pause, Pauses
+from seqctl.db.producer import Producer
 from seqctl.db.queries import Statement
-from seqctl.message import Message
+from seqctl.messages.attempt import MessageRow
 from seqctl.messages.dead import DeadLetter, DeadLetters
 from seqctl.messages.driver import Changes, Counts, Driver, Read, Stored
 from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.policy.ids import row_id
 from seqctl.records import Scope
 
+_ROWS_PER_STATEMENT = 10_000
+
+
+def _spacing(db: Database) -> int:
+    """Microseconds between the due times of a batch, which keep it in order. A test's clock would not pass them."""
+    return 0 if db.clock else 1
+
 
 class SqlDriver(Driver):
-    def __init__(self, db: Database, *, joins_transactions: bool = True) -> None:
+    def __init__(self, db: Database, producer: Producer | None = None) -> None:
         self.db = db
         self.label = db.label
         self.dead = SqlDeadLetters(db)
-        self._joins_transactions = joins_transactions
+        self._producer = producer or Producer(db)
         self._queries = db.queries("messages")
+        self._reads = {True: self._queries("read")[0], False: self._queries.without_optional("read")}
 
-    def _sending(self, queue: str, raws: Sequence[bytes], delay_us: int) -> Plan[list[str]]:
-        query, params = self._queries("send", queue=queue, delay=delay_us)
-        results = yield query.with_payloads(raws, params)
-        return [row[0] for rows in results for row in rows]
+    def identity(self) -> StoreIdentity:
+        return read_identity(self.db)
+
+    def _plan_send(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any) -> Plan[list[str]]:
+        params = {"queue": queue, "delay": delay_us, "spacing": _spacing(self.db)}
+        params["notify_lock"] = self._producer.notify_lock(MESSAGES_CHANNEL, conn)
+        batches = [raws] if len(raws) == 1 else by_weight(raws, len, _ROWS_PER_STATEMENT)
+        results = yield [self._queries("send", **params, payloads=Payloads(batch)) for batch in batches]
+        return [id for rows in results for id, _ in rows]
 
     def insert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any = None) -> list[str]:
-        plan = self._sending(queue, raws, delay_us)
-        if conn is not None and self._joins_transactions:
-            return adapters.execute(self.db, plan, conn)
-        return self.db.execute(plan)
+        return self._producer.execute(self._plan_send(queue, raws, delay_us, conn), conn)
 
     async def ainsert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any) -> list[str]:
-        if conn is not None and self._joins_transactions:
-            return await adapters.aexecute(self.db, self._sending(queue, raws, delay_us), conn)
-        return await super().ainsert(queue, raws, delay_us, None)
+        return await self._producer.aexecute(self._plan_send(queue, raws, delay_us, conn), conn)
 
-    def exchange(
+    def settle_and_read(
         self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
-    ) -> tuple[list[str], list[Message]]:
-        queries = self._queries
-        statements: list[Statement] = []
-        if reads and heed_pauses:
-            statements.append(self.db.queries("db")("allow_claims"))
-        first_change = len(statements)
-        if changes.delete:
-            statements.append(queries("delete", held=changes.delete))
-        if changes.release:
-            batch = {id: tuple(map(int, release)) for id, release in changes.release.items()}
-            statements.append(queries("release", batch=batch))
-        if changes.archive:
-            statements += [queries(name, batch=changes.archive) for name in ("copy_to_dead", "archive")]
-        first_read = len(statements)
-        query = queries.compose(
-            ("read", heed_pauses), "read", lambda: {} if heed_pauses else {"unpaused": ""}
-        )
-        statements += [
+    ) -> tuple[list[str], list[MessageRow]]:
+        lock = [self.db.queries("db")("lock_for_claim")] if reads and heed_pauses else []
+        query = self._reads[heed_pauses]
+        reading = [
             (query, {"queue": queue, "count": count, "visibility": visibility, "after": after})
             for queue, count, visibility, after in reads
         ]
-        results = self.db.run(*statements)
-        changed = [row[0] for rows in results[first_change:first_read] for row in rows]
-        return changed, list(starmap(Message, chain.from_iterable(results[first_read:])))
+        _, written, read = self.db.run_groups(lock, self._writes(changes), reading)
+        return [id for rows in written for (id,) in rows], list(
+            starmap(MessageRow, chain.from_iterable(read))
+        )
+
+    def _writes(self, changes: Changes) -> list[Statement]:
+        queries, writes = self._queries, []
+        if changes.delete:
+            writes.append(queries("delete", ids=changes.delete.keys(), tokens=changes.delete))
+        if changes.release:
+            releases = {id: release._asdict() for id, release in changes.release.items()}
+            writes.append(queries("release", ids=releases.keys(), changes=releases))
+        if changes.archive:
+            deaths = {
+                id: {"token": token, "reason": reason} for id, (token, reason) in changes.archive.items()
+            }
+            writes += [
+                queries(name, ids=deaths.keys(), changes=deaths) for name in ("copy_to_dead", "archive")
+            ]
+        return writes
 
     def renew(self, held: Mapping[str, int], visibility_us: int) -> set[str]:
-        renew = self._queries("renew", held=held, visibility=visibility_us)
-        return {id for (id,) in self.db.run(renew, self._queries("still_held", held=held))[1]}
+        fence = {"ids": held.keys(), "tokens": held}
+        _, kept = self.db.run(
+            self._queries("renew", **fence, visibility=visibility_us), self._queries("still_held", **fence)
+        )
+        return {id for (id,) in kept}
 
     def heads(self, queues: Sequence[str]) -> tuple[int, dict[str, int]]:
-        rows = self.db.rows(self._queries("heads", queues=[[queue] for queue in queues]))
+        rows = self.db.rows(self._queries("heads", queues=queues))
         return rows[0][0] if rows else 0, {queue: head for _, queue, head in rows if head is not None}
 
     def normalize_ids(self, ids: Iterable[str]) -> list[str]:
@@ -123,9 +141,9 @@ class SqlDriver(Driver):
     def pauses(self) -> dict[str, Pause]:
         return Pauses(self.db).all() if schema.inspect(self.db, partly=True).version else {}
 
-    def listen(self) -> tuple[Self, Wakeups]:
+    def listen(self, queues: Collection[str]) -> tuple[Self, Wakeups]:
         db = self.db.separate()
-        return type(self)(db), db.listen("seqctl_messages")
+        return type(self)(db), db.listen(MESSAGES_CHANNEL, queues)
 
     def close(self) -> None:
         self.db.close()
@@ -155,7 +173,7 @@ class SqlDeadLetters(DeadLetters):
 
         def requeue(ids: list[int]) -> int:
             params: dict[str, Any] = {"ids": ids, "queue": scope.queue, "to": to, "done": done}
-            params |= {"step": min(step_us, longest), "longest": longest}
+            params |= {"step": min(step_us, longest), "longest": longest, "spacing": _spacing(self._db)}
             return len(
                 self._db.run(*(self._queries(name, **params) for name in ("copy_from_dead", "requeue")))[1]
             )
@@ -188,7 +206,7 @@ class SqlDeadLetters(DeadLetters):
 
     def edit(self, payloads: Mapping[int, bytes]) -> int:
         def edit(numbers: list[int]) -> int:
-            batch = {number: [payloads[number].decode()] for number in numbers}
-            return len(self._db.rows(self._queries("dead_edit", batch=batch)))
+            texts = {number: payloads[number].decode() for number in numbers}
+            return len(self._db.rows(self._queries("dead_edit", ids=numbers, payloads=texts)))
 
         return sum(in_batches(list(payloads), edit))

@@ -1,65 +1,92 @@
 """A worker's dealings with the job store, one step at a time and with no threads."""
 
 from seqctl.db.queries import Query
-from seqctl.jobs.maintenance import Maintenance
+from seqctl.jobs.network import Network
 from seqctl.jobs.source import JobSource
 from seqctl.policy.options import backoff_of
-from seqctl.work import Handler
+from seqctl.work.context import attempt_of
+from seqctl.work.handler import JOBS, Handler
 
 LEASE_MS = 30_000
 
 
 class Stepper:
-    """`types` maps each job type to its options. A stepper that is simply dropped has crashed."""
+    """`types` maps each job type to its options. It deals in jobs as a handler sees them.
+
+    A stepper that is simply dropped has crashed.
+    """
 
     def __init__(self, app, types, *, name="worker", queues=None):
         self.online, self.notes = True, []
-        self.handlers = [
+        self._clock, self._maintenance_is_due = app.stores.db.clock, True
+        handlers = [
             Handler(
-                "jobs",
-                type,
-                given.get("queue", "default"),
-                print,
-                False,
-                backoff_of({"jitter": False} | given),
-                30_000,
-                LEASE_MS,
-                given,
+                kind=JOBS,
+                name=type,
+                queue=given.get("queue", "default"),
+                function=print,
+                executor="thread",
+                backoff=backoff_of({"jitter": False} | given),
+                timeout_ms=30_000,
+                lease_ms=LEASE_MS,
+                options=given,
             )
             for type, given in types.items()
         ]
-        slots = {handler.queue: 1000 for handler in self.handlers}
-        retention = {queue: {} for queue in slots} | (queues or {})
-        self.source = JobSource(
-            app.stores.job_store(),
-            self.handlers,
-            slots,
-            name,
-            lambda: self.online,
-            lambda store: Maintenance(store, retention, LEASE_MS, lambda *note: self.notes.append(note)),
-        )
+        slots = {handler.queue: 1000 for handler in handlers}
+        settings = {queue: {} for queue in slots} | (queues or {})
+        network = Network(self, self._warn)
+        self.source = JobSource(app.stores.job_store(), handlers, slots, settings, name, network, self._warn)
+
+    def is_online(self):
+        return self.online
+
+    def _warn(self, *note):
+        self.notes.append(note)
+
+    def maintain(self, *only):
+        """Run the maintenance tasks, or only those named. Returns whether any had something to do."""
+        return sum(task.run() for task in self.source.maintenance if not only or task.name in only) > 0
+
+    def refresh(self):
+        self._maintenance_is_due = True
+        self.source.refresh()
 
     def step(self, count, finished=(), queue="default"):
-        """One exchange, on what the worker already believes."""
-        return self.source.exchange(finished, {queue: count} if count else {})
+        """One poll, on what the worker already knows. Maintenance runs first after a start or a refresh."""
+        if self._maintenance_is_due:
+            self._maintenance_is_due = False
+            while self.maintain():
+                pass
+        poll = self.source.settle_and_claim(list(map(attempt_of, finished)), {queue: count} if count else {})
+        jobs = {attempt: attempt.context() for attempt in poll.claimed}
+        return poll._replace(
+            refused=[job for job in finished if attempt_of(job) in poll.refused],
+            claimed=list(jobs.values()),
+            poison_candidates=[jobs[attempt] for attempt in poll.poison_candidates],
+        )
 
     def claim(self, count=100, queue="default"):
         """Take a fresh look, then claim until there are `count` or nothing more is due."""
-        self.source.refresh()
+        self.refresh()
         jobs = []
         while len(jobs) < count:
             jobs += self.step(count - len(jobs), queue=queue).claimed
-            due_at = self.source._outlook.next_due_at([queue])
-            if due_at is None or due_at > self.source._store.db.clock():
+            due_at = self.source.next_due_at([queue])
+            if due_at is None or due_at > self._clock():
                 break
         return jobs
+
+    def renew(self, *jobs):
+        """Returns whether they are all still this worker's."""
+        return not self.source.renew(list(map(attempt_of, jobs)))
 
     def complete(self, *jobs):
         """Returns whether the store took the outcomes."""
         return not self.step(0, jobs).refused
 
     def fail(self, job, error=None):
-        job.outcome = job.judge(error or RuntimeError("no"))
+        raises(job, error or RuntimeError("no"))
         return self.complete(job)
 
     def detach(self, job, external_id="outside"):
@@ -68,6 +95,16 @@ class Stepper:
 
     def close(self):
         self.source.close()
+
+
+def raises(job, error):
+    """Give a claimed job the outcome of a handler that raised this error."""
+    attempt = attempt_of(job)
+    attempt.outcome = attempt.judge(error)
+
+
+def interruptions(job):
+    return attempt_of(job).row.interruptions
 
 
 def ids(jobs):

@@ -19,16 +19,17 @@ class Invoice:
     lines: list[str]
 
 
-def test_a_dedupe_key_matches_live_jobs_of_any_type_in_its_queue(app, harness, worker, events):
+def test_a_dedupe_key_matches_live_jobs_of_its_type_in_its_queue(app, harness, worker, events):
     w = worker("t")
     id = app.enqueue("t", "first", dedupe_key="d")
-    assert app.enqueue("other", "dropped", dedupe_key="d") == id
+    assert app.enqueue("t", "dropped", dedupe_key="d") == id
     [job] = w.claim()
     assert app.enqueue("t", dedupe_key="d", order_key="k") == id
     w.detach(job)
     assert app.enqueue("t", dedupe_key="d") == id
     assert [job["payload"] for job in harness.jobs()] == ["first"] and len(events) == 1
     assert app.enqueue("t", dedupe_key="d", queue="elsewhere") != id
+    assert app.enqueue("other", dedupe_key="d") != id
     app.complete(id)
     assert app.enqueue("t", dedupe_key="d") != id
 

@@ -13,8 +13,8 @@ from hypothesis.stateful import (
 )
 
 from seqctl import NonRetryableError, Rate
-from seqctl.jobs.store import GUILTY_AT
-from tests.conformance.jobs.stepping import LEASE_MS, Stepper, sql
+from seqctl.policy.crashes import CRASH_LIMIT
+from tests.conformance.jobs.stepping import LEASE_MS, Stepper, raises, sql
 
 MAX_ATTEMPTS, RETRY_MS, RATE = 2, 100, Rate(2, 1000)
 POLICY = {"max_attempts": MAX_ATTEMPTS, "delays_ms": (RETRY_MS,)}
@@ -54,11 +54,11 @@ class Queue(RuleBasedStateMachine):
         return [job for job in self.jobs.values() if job.state in states]
 
     def may_start(self, job):
-        line = [other for other in self.having("pending", "active", "detached") if other.key == job.key]
+        of_key = [other for other in self.having("pending", "active", "detached") if other.key == job.key]
         return (
             job.state == "pending"
             and job.run_at <= self.now()
-            and (job.key is None or all(other.state == "pending" and other.id >= job.id for other in line))
+            and (job.key is None or all(other.state == "pending" and other.id >= job.id for other in of_key))
             and (job.type != "single" or not any(other.type == "single" for other in self.having("active")))
             and (
                 job.type != "rated"
@@ -120,7 +120,7 @@ class Queue(RuleBasedStateMachine):
             if end == "detach":
                 claim.detach("outside")
             elif end != "complete":
-                claim.outcome = claim.judge(NonRetryableError() if end == "give up" else OSError())
+                raises(claim, NonRetryableError() if end == "give up" else OSError())
             job = self.jobs.get(int(claim.id))
             if not (job and job.state == "active" and job.claim is claim):
                 refused.append(claim)
@@ -147,14 +147,14 @@ class Queue(RuleBasedStateMachine):
             for claim in self.held[worker]:
                 job = self.jobs.get(int(claim.id))
                 ours = bool(job and job.state == "active" and job.claim is claim)
-                assert self.workers[worker].source.renew([claim]) == ([] if ours else [claim])
+                assert self.workers[worker].renew(claim) == ours
                 if ours:
                     job.lease_until = self.now() + LEASE_MS
-        self.app.stores.job_store().recover(["default"])
+        self.workers[0].maintain("recovery")
         for job in self.having("active"):
             if job.lease_until <= self.now():
                 job.losses += 1
-                job.state = "failed" if job.losses == GUILTY_AT else "pending"
+                job.state = "failed" if job.losses == CRASH_LIMIT else "pending"
 
     def choose(self, pick, *states):
         jobs = self.having(*states)

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from seqctl import NonRetryableError
-from seqctl.jobs.planner import INBOX_SIZE
+from seqctl.jobs.claims import NEW_KEYED_PER_SCAN
 from tests.conformance.jobs.stepping import ids
 from tests.support.waiting import wait_for
 
@@ -43,12 +43,10 @@ def test_an_urgent_job_that_arrives_mid_drain_goes_next(app, worker, order_key):
     app.enqueue_many("t", range(50))
     running = w.claim(1)
     w.step(0)
-    w.source._outlook._pacer.ran(0, 0)
-    w.source._outlook._pacer.ran(1e12, 1e12)  # the next regular survey is far away
     urgent = app.enqueue("t", priority=1, order_key=order_key)
-    wake_fd, rope = os.pipe()
+    wake_fd, write_fd = os.pipe()
     w.source.wait(wake_fd, 30)
-    os.close(wake_fd), os.close(rope)
+    os.close(wake_fd), os.close(write_fd)
     assert ids(w.step(1, running).claimed) == [urgent]
 
 
@@ -84,7 +82,7 @@ def test_promote_makes_a_pending_job_due_and_may_raise_its_priority(app, worker)
 
 
 def test_the_store_can_say_what_a_job_waits_for(app, worker):
-    store = app.stores.job_store()
+    store = app.stores.jobs
     first, _ = app.enqueue_many("t", range(2), order_key="k")
     assert (store.first_of_key("default", "k"), store.first_of_key("default", "other")) == (int(first), None)
     worker("t").claim()
@@ -109,7 +107,7 @@ def test_ttl_drops_pending_jobs_only(app, harness, worker, events):
     w.fail(backing_off)
     w.online = False
     doomed = [app.enqueue("t", ttl_ms=100), app.enqueue("unhandled", ttl_ms=100), backing_off.id]
-    doomed.append(app.enqueue("t", ttl_ms=100, delay_ms=100, requires_network=False))
+    doomed.append(app.enqueue("t", ttl_ms=100, delay_ms=99.5, requires_network=False))
     harness.clock.advance(99)
     assert w.claim() == [] and len(harness.jobs()) == 7
     harness.clock.advance(1)
@@ -177,7 +175,7 @@ def test_a_head_that_cannot_start_blocks_its_key_until_it_is_removed(app, worker
 
 def test_an_expired_head_frees_its_key(app, harness, worker):
     w = worker("t")
-    app.enqueue("t", order_key="k", delay_ms=50, ttl_ms=10)
+    app.enqueue("t", order_key="k", delay_ms=5, ttl_ms=10)
     second = app.enqueue("t", order_key="k")
     assert w.claim() == []
     harness.clock.advance(10)
@@ -215,7 +213,7 @@ def test_keys_are_text_and_are_compared_exactly(app, worker):
 def test_burst_reaches_a_job_behind_a_full_inbox(app, harness):
     seen = []
     app.job("t")(lambda job: seen.append(job.id))
-    app.enqueue_many("unhandled", range(INBOX_SIZE * 2), order_key=lambda n: n)
+    app.enqueue_many("unhandled", range(NEW_KEYED_PER_SCAN * 2), order_key=lambda n: n)
     id = app.enqueue("t", order_key="mine")
     harness.run()
     assert seen == [id]
@@ -224,7 +222,7 @@ def test_burst_reaches_a_job_behind_a_full_inbox(app, harness):
 def test_a_keyed_batch_that_commits_in_parts_strands_nothing(app, dsn, worker):
     """On a connection in autocommit mode, a worker can finish one statement's jobs before the next is sent."""
     w, big = worker("t"), "x" * 1_000_000
-    plan = app._enqueueing("t", [big] * 4, [f'"{big}"'.encode()] * 4, {"order_key": "k"})
+    plan = app.client.plan(app.client.new_jobs("t", [big] * 4, {"order_key": "k"}))
     done = 0
     inserts = next(plan)
     assert len(inserts) > 1

@@ -9,8 +9,9 @@ from seqctl import NonRetryableError, Rate
 from seqctl.db.postgres import Postgres
 from seqctl.db.queries import Query
 from seqctl.db.sqlite import Sqlite
-from seqctl.jobs.claims import Claim, Claims
-from seqctl.jobs.partitions import Line
+from seqctl.jobs.claims import Claims
+from seqctl.jobs.partitions import Partition
+from seqctl.jobs.planner import Claim
 from seqctl.records import Scope
 from seqctl.testing import Harness
 from tests.conformance.jobs.stepping import LEASE_MS, Stepper, sql
@@ -23,7 +24,7 @@ TYPES = {
     "rated": {"rate": Rate(1, 86_400_000)},
     "m": {"queue": "mail"},
 }
-WHOLE_TABLE = {"strays", "counts", "past_retention"}  # reports that are meant to scan
+WHOLE_TABLE = {"unrouted_jobs", "counts", "past_retention"}  # reports that are meant to scan
 READ_SO_FAR = """
     select cast(sum(pg_stat_get_xact_blocks_fetched(oid)) as bigint),
            cast(sum(pg_stat_get_xact_tuples_returned(oid)) as bigint)
@@ -36,7 +37,6 @@ class Meter:
 
     def __init__(self, app, monkeypatch):
         self.costs = defaultdict(lambda: (0, 0))
-        self._queries = app.stores.job_store().queries
         send, execute = Postgres._send, Sqlite._execute
         gauges = {report: Query(READ_SO_FAR, "postgres", report=report) for report in (False, True)}
 
@@ -61,10 +61,8 @@ class Meter:
         monkeypatch.setattr(Sqlite, "_execute", metered_execute)
 
     def _note(self, query, *cost):
-        for key, compiled in self._queries._compiled.items():
-            name = key if isinstance(key, str) else key[0]
-            if compiled is query and name not in WHOLE_TABLE:
-                self.costs[name] = tuple(map(max, self.costs[name], cost))
+        if query.name and query.name not in WHOLE_TABLE:
+            self.costs[query.name] = tuple(map(max, self.costs[query.name], cost))
 
     def take(self):
         costs = dict(self.costs)
@@ -97,7 +95,7 @@ def do_everything(app, clock, w):
     """Runs every query of a job's life, and leaves no job behind."""
     store, shelf = app.stores.job_store(), app.stores.jobs
     app.enqueue("m", queue="default")
-    expired = app.enqueue("a", dedupe_key="short", ttl_ms=1, delay_ms=1, order_key="short")
+    expired = app.enqueue("a", dedupe_key="short", ttl_ms=1, order_key="short")
     clock.advance(1)
     app.remove(app.enqueue("a", dedupe_key="short"))
     for type in ("a", "b", "capped"):
@@ -107,11 +105,11 @@ def do_everything(app, clock, w):
     assert app.enqueue("b", dedupe_key="d") == app.enqueue("b", dedupe_key="d")
     shelf.promote(keyed[1], 0)
     shelf.edit({int(keyed[1]): b"1"})
-    store.count_ahead(shelf.get(keyed[1]), ["a", "b"], 10), store.first_of_key("default", "busy")
+    shelf.count_ahead(shelf.get(keyed[1]), ["a", "b"], 10), shelf.first_of_key("default", "busy")
     jobs = w.claim()
     assert len(jobs) == 8 and shelf.get(expired) is None
     jobs[0].progress(0.5)
-    assert w.source.renew(jobs) == [] and w.source.has_work()
+    assert w.renew(*jobs) and w.source.has_work()
     w.detach(jobs[0]), app.complete(jobs[0].id)
     for job in jobs[-2:]:
         w.fail(job, NonRetryableError())
@@ -126,7 +124,7 @@ def do_everything(app, clock, w):
         jobs = w.step(5, jobs).claimed
     w.complete(*w.claim(queue="mail"))
     assert app.remove(behind)
-    store.db.run(store.queries("has_work", queues=["default"], types=["a"]))
+    store.db.run(store.queries("any_active", queues=["default"], types=["a"]))
 
 
 @pytest.mark.parametrize("statistics", ["fresh", "of an empty table", "of one row"])
@@ -148,7 +146,17 @@ def test_no_query_reads_more_behind_a_backlog(app, db_dsn, monkeypatch, statisti
         do_everything(app, harness.clock, w)
         behind = meter.take()
         w.close()
-    assert behind.keys() >= {"survey", "claim", "settle", "complete", "elect", "admit", "take_over", "adopt"}
+    assert behind.keys() >= {
+        "partition_heads",
+        "claim",
+        "claim_merged",
+        "settle",
+        "delete",
+        "elect",
+        "park",
+        "take_over",
+        "route",
+    }
     grown = {
         name: (alone[name], cost)
         for name, cost in behind.items()
@@ -162,21 +170,21 @@ def test_finding_new_keyed_jobs_does_not_walk_those_that_were_admitted(app, harn
     sql(app, "analyze seqctl.jobs")  # every job is new, so any index seems to find one at once
     sql(app, "update seqctl.jobs set state = 'parked'")
     store = app.stores.job_store()
-    inbox = store.queries("inbox", queue="default", size=10)
-    store.db.rows(inbox)  # marks the dead entries
+    new_jobs = store.queries("new_keyed_jobs", queue="default", limit=10)
+    store.db.rows(new_jobs)  # marks the dead entries
     meter = Meter(app, monkeypatch)
-    assert store.db.rows(inbox) == []
-    assert meter.take()["inbox"][1] < 100
+    assert store.db.rows(new_jobs) == []
+    assert meter.take()["new_keyed_jobs"][1] < 100
 
 
 def test_a_first_start_does_not_scan_the_backlog_for_each_type(app, harness, monkeypatch):
     app.enqueue("t0", queue="mail")
     scans, run = [], type(app.stores.db)._run
-    strays = app.stores.job_store().queries("strays")[0]
+    unrouted_jobs = app.stores.job_store().queries("unrouted_jobs")[0]
     monkeypatch.setattr(
         type(app.stores.db),
         "_run",
-        lambda db, batch: scans.extend(q for q, _ in batch if q is strays) or run(db, batch),
+        lambda db, batch: scans.extend(q for q, _ in batch if q is unrouted_jobs) or run(db, batch),
     )
     w = Stepper(app, {f"t{n}": {"queue": "mail"} for n in range(5)})
     assert len(w.claim(queue="mail")) == 1
@@ -196,8 +204,8 @@ def test_a_claim_of_many_types_reads_and_locks_about_what_it_takes(app, harness,
     for type in types:
         app.enqueue_many(type, range(1000))
     store = app.stores.job_store()
-    claim = Claim("default", 10, [Line(type, 1, 0) for type in types])
-    query, params = Claims(store, "worker", LEASE_MS).statement(claim, room)
+    claim = Claim("default", 10, [Partition(type, 1, 0) for type in types])
+    query, params = Claims(store.db, {}, "worker", LEASE_MS).statement(claim, room)
     if store.db.dialect == "postgres":
         explain = Query(f"explain (analyze, format json) {query.sql}", "postgres")
         [(plan,)] = store.db.rows((explain, params))
@@ -209,4 +217,4 @@ def test_a_claim_of_many_types_reads_and_locks_about_what_it_takes(app, harness,
     else:
         meter = Meter(app, monkeypatch)
         assert len(store.db.rows((query, params))) == 10
-        assert 0 < meter.take()["claim"][0] * 50 < 5000  # fewer steps than there are jobs
+        assert 0 < meter.take()["claim_merged"][0] * 50 < 5000  # fewer steps than there are jobs

@@ -3,9 +3,9 @@
 import pytest
 
 from seqctl import NonRetryableError
-from seqctl.jobs.store import GUILTY_AT
+from seqctl.policy.crashes import CRASH_LIMIT
 from seqctl.worker.registry import Report, WorkerRegistry
-from tests.conformance.jobs.stepping import LEASE_MS, ids, sql
+from tests.conformance.jobs.stepping import LEASE_MS, ids, interruptions, sql
 
 
 def test_each_state_after_a_crash(app, harness, worker, events):
@@ -23,7 +23,7 @@ def test_each_state_after_a_crash(app, harness, worker, events):
     harness.clock.advance(LEASE_MS - 1)
     assert survivor.claim() == [] and harness.jobs() == before
     harness.clock.advance(1)
-    survivor.source.refresh()
+    survivor.refresh()
     survivor.step(0)
     after = harness.jobs()
     assert after[0] == before[0] | {"state": "pending"}
@@ -38,13 +38,13 @@ def test_renewing_keeps_a_job_and_a_late_worker_changes_nothing(app, harness, wo
     app.enqueue("t")
     [job] = slow.claim()
     harness.clock.advance(LEASE_MS - 1)
-    assert slow.source.renew([job]) == []
+    assert slow.renew(job)
     harness.clock.advance(LEASE_MS - 1)
     assert other.claim() == []
     harness.clock.advance(1)
     [again] = other.claim()
     before = harness.jobs()
-    assert slow.source.renew([job]) == [job]
+    assert not slow.renew(job)
     assert not slow.complete(job) and not slow.fail(job) and not slow.detach(job)
     assert harness.jobs() == before
     assert other.fail(again) and not other.complete(again)  # settling twice
@@ -60,27 +60,27 @@ def test_a_recovered_job_keeps_its_place_in_its_key_and_frees_its_types_slot(app
 
 def test_a_job_that_keeps_killing_its_worker_fails_and_its_neighbour_keeps_its_attempts(app, harness, worker):
     killer, neighbour = app.enqueue_many("t", range(2))
-    for loss in range(GUILTY_AT):
+    for loss in range(CRASH_LIMIT):
         w = worker("t")
         result = w.step(5)
         assert ids(result.claimed) == ([killer, neighbour] if loss <= 2 else [killer])
-        assert result.suspects == (result.claimed if loss >= 2 else [])
-        if loss == 2:  # suspects run alone
+        assert result.poison_candidates == (result.claimed if loss >= 2 else [])
+        if loss == 2:  # poison candidates run alone
             assert result.claimed[1].attempt == 1 and w.complete(result.claimed[1])
         harness.clock.advance(LEASE_MS)
     assert worker("t").claim() == []
     [job] = harness.jobs("failed")
     assert job["id"] == killer and job["last_error"].startswith("worker lost")
     app.retry(killer)
-    assert worker("t").step(1).suspects == []
+    assert worker("t").step(1).poison_candidates == []
 
 
 def test_losses_during_a_shutdown_count_for_nothing(app, harness, worker):
     WorkerRegistry(app.stores.db).heartbeat("leaving", Report(), draining=True)
     app.enqueue("t")
     w = worker("t", name="leaving")
-    for _ in range(GUILTY_AT + 1):
-        assert [(job.attempt, job.interruptions) for job in w.claim()] == [(1, 0)]
+    for _ in range(CRASH_LIMIT + 1):
+        assert [(job.attempt, interruptions(job)) for job in w.claim()] == [(1, 0)]
         harness.clock.advance(LEASE_MS)
 
 

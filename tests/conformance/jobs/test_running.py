@@ -12,11 +12,11 @@ from tests.support.waiting import wait_for
 
 def test_the_default_timeout_is_thirty_seconds(app, harness):
     seen = []
-    app.job("t")(lambda job: seen.append((job.timeout_ms, job.remaining_ms, job.signal.is_set())))
+    app.job("t")(lambda job: seen.append((job.remaining_ms, job.signal.is_set())))
     app.enqueue("t")
     harness.run()
-    [(timeout_ms, remaining_ms, signalled)] = seen
-    assert timeout_ms == 30_000 and 0 < remaining_ms <= 30_000 and not signalled
+    [(remaining_ms, signalled)] = seen
+    assert 25_000 < remaining_ms <= 30_000 and not signalled
 
 
 @pytest.mark.parametrize("toml", ["[queues.slow]\ntimeout_ms = 600_000"])
@@ -24,7 +24,7 @@ def test_a_queues_timeout_covers_its_types_and_no_others(app, harness):
     seen = {}
     types = {"a": {"queue": "slow"}, "own": {"queue": "slow", "timeout_ms": 90_000}, "elsewhere": {}}
     for type, options in types.items():
-        app.job(type, **options)(lambda job: seen.update({job.type: job.timeout_ms}))
+        app.job(type, **options)(lambda job: seen.update({job.type: round(job.remaining_ms, -4)}))
         app.enqueue(type)
     harness.run()
     assert seen == {"a": 600_000, "own": 90_000, "elsewhere": 30_000}
@@ -97,12 +97,12 @@ def test_progress_is_clamped_saved_and_cleared_at_the_next_start(app, harness, w
     job, quiet = w.claim()
     for given, saved in ((0.25, 0.25), (7, 1), (-1, 0)):
         job.progress(given)
-        assert w.source.renew([job, quiet]) == []
+        assert w.renew(job, quiet)
         assert [stored["progress"] for stored in harness.jobs()] == [saved, None]
     w.fail(job)
     w.claim()
     job.progress(0.5)
-    assert w.source.renew([job]) == [job]
+    assert not w.renew(job)
     assert harness.jobs()[0]["progress"] is None
     with pytest.raises(ValueError, match="from 0 to 1"):
         job.progress(float("nan"))

@@ -7,13 +7,13 @@ import pytest
 from seqctl import InvalidInputError
 from seqctl.messages.driver import Changes, Read, Release
 from seqctl.policy.backoff import MAX_DELAY_MS
-from tests.support.letters import letters, live_payloads
+from tests.support.letters import letters, live_payloads, read_rows
 
 
 def test_a_message_is_read_once(driver):
     id = driver.send("q", {"n": 1})
     [message] = driver.read("q", 30_000, 10)
-    assert message.as_json() == {"id": id, "queue": "q", "payload": {"n": 1}, "read_count": 1}
+    assert (message.id, message.queue, message.payload, message.read_count) == (id, "q", {"n": 1}, 1)
     assert isinstance(id, str)
     assert driver.read("q", 30_000, 10) == driver.read("other", 30_000, 10) == []
 
@@ -32,11 +32,11 @@ def test_release_keeps_the_id_and_the_read_count(driver, clock):
 
 def test_an_unanswered_message_is_back_at_its_deadline(driver, clock):
     id = driver.send("q", 1)
-    assert [m.was_lost for m in driver.read("q", 200)] == [0]
+    assert [m.was_lost for m in read_rows(driver, "q", 200)] == [0]
     clock.advance(198)
     assert driver.read("q") == []
     clock.advance(2)
-    assert [(m.id, m.read_count, bool(m.was_lost)) for m in driver.read("q")] == [(id, 2, True)]
+    assert [(m.id, m.attempt, bool(m.was_lost)) for m in read_rows(driver, "q")] == [(id, 2, True)]
 
 
 def test_a_delay_ends_exactly_on_time(driver, clock):
@@ -137,49 +137,49 @@ def settlements(message):
 
 def test_a_late_answer_changes_nothing(driver, clock):
     driver.send("q", 1)
-    [late] = driver.read("q", 1000)
+    [late] = read_rows(driver, "q", 1000)
     clock.advance(1000)
-    [current] = driver.read("q", 1000)
+    [current] = read_rows(driver, "q", 1000)
     before = driver.peek("q", 5)
-    assert [driver.exchange(changes, [])[0] for changes in settlements(late)] == [[]] * 4
+    assert [driver.settle_and_read(changes, [])[0] for changes in settlements(late)] == [[]] * 4
     assert driver.renew({late.id: late.token}, 60_000_000) == set()
     assert (driver.peek("q", 5), letters(driver)) == (before, [])
-    assert driver.exchange(settlements(current)[0], [])[0] == [current.id]
+    assert driver.settle_and_read(settlements(current)[0], [])[0] == [current.id]
 
 
 def test_repeating_a_settlement_changes_nothing(driver, clock):
     for which in range(4):
         driver.send(queue := f"q{which}", 1)
-        [message] = driver.read(queue)
-        assert driver.exchange(settlements(message)[which], [])[0] == [message.id]
+        [message] = read_rows(driver, queue)
+        assert driver.settle_and_read(settlements(message)[which], [])[0] == [message.id]
         clock.advance(7)
         before = driver.peek(queue, 5), letters(driver)
-        assert [driver.exchange(changes, [])[0] for changes in settlements(message)] == [[]] * 4
+        assert [driver.settle_and_read(changes, [])[0] for changes in settlements(message)] == [[]] * 4
         assert (driver.peek(queue, 5), letters(driver)) == before
 
 
 def test_renewal_hides_a_message_and_keeps_its_token(driver, clock):
     driver.send("q", 1)
-    [message] = driver.read("q", 1000)
+    [message] = read_rows(driver, "q", 1000)
     for _ in range(3):
         clock.advance(937)
         assert driver.read("q") == []
         assert driver.renew({message.id: message.token}, 1_000_000) == {message.id}
-    assert driver.exchange(settlements(message)[0], [])[0] == [message.id]
+    assert driver.settle_and_read(settlements(message)[0], [])[0] == [message.id]
 
 
 def test_a_read_that_is_given_back_does_not_count_and_keeps_its_place(driver, clock):
     for name in ("first", "second"):
         driver.send("q", name)
         clock.advance(10)
-    [message] = driver.read("q")
-    driver.exchange(Changes(release={message.id: Release(message.token, 0, give_back=True)}), [])
-    assert [(m.payload, m.read_count, m.was_lost) for m in driver.read("q")] == [("first", 1, 0)]
+    [message] = read_rows(driver, "q")
+    driver.settle_and_read(Changes(release={message.id: Release(message.token, 0, give_back=True)}), [])
+    assert [(m.raw, m.attempt, m.was_lost) for m in read_rows(driver, "q")] == [(b'"first"', 1, 0)]
 
 
 def test_a_pause_stops_workers_but_not_a_read_by_hand(driver, clock):
     def claim():
-        return len(driver.exchange(Changes(), [Read("q", 1, 30_000_000)])[1])
+        return len(driver.settle_and_read(Changes(), [Read("q", 1, 30_000_000)])[1])
 
     driver.send_many("q", range(4))
     driver.pause("q", 1000, "deploy")

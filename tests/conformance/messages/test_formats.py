@@ -13,7 +13,7 @@ from seqctl.errors import MissingTablesError
 from seqctl.messages.driver import Changes
 from seqctl.settings import Settings
 from seqctl.stores import Stores
-from tests.support.letters import bury, dead_payloads, letters, live_payloads, scope_of
+from tests.support.letters import bury, dead_payloads, letters, live_payloads, read_rows, scope_of
 
 THEIR_TABLES = """
 create schema seq;
@@ -130,7 +130,13 @@ def test_they_could_read_our_keys(redis, open_driver, clock):
     bury(driver, "q", [{"n": [], "big": 2**62 + 1}], "max reads")
     id = driver.send("q", {"n": 2}, delay_ms=1500)
     assert id == "0000000000000002"
-    assert set(redis.keys()) == {"oseq:q:q", f"oseq:m:{id}", "oseq:dead:q", "oseq:queues", "oseq:next_id"}
+    assert set(redis.keys("oseq:*")) == {
+        "oseq:q:q",
+        f"oseq:m:{id}",
+        "oseq:dead:q",
+        "oseq:queues",
+        "oseq:next_id",
+    }
     assert redis.zscore("oseq:q:q", id) == now + 1500
     body = {"queue": "q", "payload": '{"n":2}', "read_ct": "0", "created_at": str(now)}
     assert redis.hgetall(f"oseq:m:{id}") == body
@@ -146,9 +152,9 @@ def test_we_read_their_keys_with_or_without_padding(redis, open_driver):
     driver = open_driver("redis")
     plant(redis, "7", '{"n": 7}', read_ct=2)
     plant(redis, "0000000000000008", "8", score=2)
-    old, new = driver.read("q", count=5)
-    assert (old.id, old.payload, old.read_count, new.id) == ("7", {"n": 7}, 3, "0000000000000008")
-    assert driver.exchange(Changes(archive={old.id: (old.token, "why")}), [])[0] == ["7"]
+    old, new = read_rows(driver, "q", count=5)
+    assert (old.id, old.raw, old.attempt, new.id) == ("7", b'{"n": 7}', 3, "0000000000000008")
+    assert driver.settle_and_read(Changes(archive={old.id: (old.token, "why")}), [])[0] == ["7"]
     assert letters(driver)[0].as_json()["created_at"] == "2023-11-14T22:13:20.000Z"
     assert driver.delete("8") and driver.stats() == []
 
@@ -216,10 +222,10 @@ def test_foreign_dead_entries_are_listed_requeued_and_left_alone(redis, open_dri
 def test_an_answer_from_before_a_flush_cannot_touch_the_next_message_with_its_id(redis, open_driver, clock):
     driver = open_driver("redis")
     driver.send("q", "old")
-    [old] = driver.read("q")
+    [old] = read_rows(driver, "q")
     redis.flushall()
     redis.script_flush()
     clock.advance(1000)
     assert driver.send("q", "new") == old.id
     driver.read("q")
-    assert driver.exchange(Changes(delete={old.id: old.token}), [])[0] == []
+    assert driver.settle_and_read(Changes(delete={old.id: old.token}), [])[0] == []

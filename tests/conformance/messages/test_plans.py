@@ -27,13 +27,13 @@ def test_postgres_buffers(open_driver, postgres_dsn, backlog_in):
     driver = open_driver("postgres", None)
 
     def costs():
-        held = {message.id: message.token for message in driver.read("q", count=10)}
+        held = {m.id: m.token for m in driver.settle_and_read(Changes(), [Read("q", 10, 10**7)])[1]}
         return [
             buffers(conn, driver, "read", queue="q", count=10, visibility=10**7, after=0),
             buffers(conn, driver, "scan", queue="q", after=0, limit=64),
-            buffers(conn, driver, "heads", queues=[["q"]]),
-            buffers(conn, driver, "delete", held=held),
-            buffers(conn, driver, "renew", held=held, visibility=10**8),
+            buffers(conn, driver, "heads", queues=["q"]),
+            buffers(conn, driver, "delete", ids=list(held), tokens=held),
+            buffers(conn, driver, "renew", ids=list(held), tokens=held, visibility=10**8),
         ]
 
     with psycopg.connect(postgres_dsn, autocommit=True, prepare_threshold=None) as conn:
@@ -63,9 +63,9 @@ def test_sqlite_steps(open_driver, backlog_in):
         steps = []
         conn.set_progress_handler(lambda: steps.append(1), 1)
         driver.heads(["q"])
-        held = {m.id: m.token for m in driver.exchange(Changes(), [Read("q", 10, 10**7)])[1]}
+        held = {m.id: m.token for m in driver.settle_and_read(Changes(), [Read("q", 10, 10**7)])[1]}
         driver.renew(held, 10**8)
-        assert len(driver.exchange(Changes(delete=held), [])[0]) == 10
+        assert len(driver.settle_and_read(Changes(delete=held), [])[0]) == 10
         conn.set_progress_handler(None, 1)
         return len(steps)
 

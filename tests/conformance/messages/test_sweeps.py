@@ -10,7 +10,7 @@ import pytest
 from seqctl import InvalidInputError, Row
 from seqctl.db.queries import Query
 from seqctl.messages import sweeps
-from seqctl.schedules.source import list_schedules
+from seqctl.schedules.store import ScheduleStore
 from seqctl.testing import Harness
 from tests.support.letters import bury, live_payloads
 
@@ -40,7 +40,7 @@ def harness(app, settings_for, kind):
 
 def tick(harness):
     harness.advance(1000)
-    [record] = list_schedules(harness.app.stores.db)
+    [record] = ScheduleStore(harness.app.stores.db).all()
     return record.last_detail
 
 
@@ -178,7 +178,7 @@ def test_one_setting_sweeps_the_tables_of_open_sequence(app, settings_for, postg
                 "seq_signals": [{"v": 1, "signal_id": "new"}],
                 "seq_webhooks": [{"v": 1, "delivery_id": "due"}],
             }
-        waits = {s.name: (s.next_run_at - s.now) / 1e6 for s in list_schedules(app.stores.db)}
+        waits = {s.name: (s.next_run_at - s.now) / 1e6 for s in ScheduleStore(app.stores.db).all()}
         assert waits == {"reap": 60, "signals": 30, "webhooks": 30}
 
 

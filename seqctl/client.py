@@ -1,0 +1,118 @@
+"""The one way in which jobs are enqueued and answered: for the library, the command line and schedules."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from seqctl.db.database import Plan
+from seqctl.db.notifications import JOBS_CHANNEL
+from seqctl.handlers.registry import HandlerRegistry
+from seqctl.job import Job
+from seqctl.jobs.enqueue import Enqueued, NewJobs, check_together, order_keys, plan_enqueue
+from seqctl.jobs.events import Event
+from seqctl.jobs.row import ACTIVE, JobRow
+from seqctl.policy import payloads
+from seqctl.policy.backoff import Backoff
+from seqctl.policy.ids import row_id
+from seqctl.policy.options import ENQUEUE, check, check_all
+from seqctl.policy.outcomes import COMPLETED, Outcome, after_failure
+from seqctl.settings import Settings
+from seqctl.stores import Stores
+from seqctl.work.context import NoAttempt
+from seqctl.work.row import Settlement
+
+_DETACH_WAIT_S = 2
+_DETACH_POLL_S = 0.02
+
+
+class Client:
+    """Enqueueing has two steps: a `new_` method checks everything and does no I/O, then `enqueue` stores it."""
+
+    def __init__(self, stores: Stores, settings: Settings, registry: HandlerRegistry) -> None:
+        self.stores = stores
+        self.settings = settings
+        self.registry = registry
+
+    def new_job(self, type: str, payload: Any, options: Mapping[str, Any]) -> NewJobs:
+        return self._checked(type, [payloads.encode(payload)], [payload], options)
+
+    def new_jobs(self, type: str, values: Iterable[Any], options: Mapping[str, Any]) -> NewJobs:
+        # Text or a dict is passed on as it is, to be refused as "not a list".
+        many: Any = values if isinstance(values, list | str | bytes | dict) else list(values)
+        return self._checked(type, payloads.encode_all(many), many, options)
+
+    def new_encoded_jobs(self, type: str, raws: Sequence[bytes], options: Mapping[str, Any]) -> NewJobs:
+        """From payloads that `payloads.encode` has returned, such as the lines of a file."""
+        return self._checked(type, raws, (), options)
+
+    def _checked(
+        self, type: str, raws: Sequence[bytes], values: Sequence[Any], options: Mapping[str, Any]
+    ) -> NewJobs:
+        keys = order_keys(options.get("order_key"), values or raws)
+        given = check_all({**options, "order_key": None} if "order_key" in options else options, ENQUEUE)
+        check_together(given, len(raws))
+        if function := self.registry.jobs.get(check("type", type)):
+            function.check(raws, f"job type {type!r}", values)
+        if "queue" not in given:  # None leaves it to the store, where workers record each type's queue
+            declared = function and function.options.get("queue", "default")
+            given["queue"] = self.settings.types.get(type, {}).get("queue", declared)
+        return NewJobs(type, raws, keys, given, values)
+
+    def enqueue(self, jobs: NewJobs, conn: Any = None) -> Enqueued:
+        """With `conn`, the jobs are part of that connection's transaction."""
+        if conn is None:
+            self.stores.job_store()  # checks the schema; with `conn` we open no connection of our own
+        return self.stores.job_producer.execute(self.plan(jobs, conn), conn)
+
+    async def aenqueue(self, jobs: NewJobs, conn: Any = None) -> Enqueued:
+        producer = self.stores.job_producer
+        if producer.joins(conn):
+            return await producer.aexecute(self.plan(jobs, conn), conn)
+        return await asyncio.to_thread(self.enqueue, jobs)
+
+    def plan(self, jobs: NewJobs, conn: Any = None) -> Plan[Enqueued]:
+        """The statements of an enqueue, for a caller that runs them in a transaction of its own."""
+        store = self.stores.job_store(check=False)
+        enqueued = yield from plan_enqueue(
+            store.queries, jobs, self.stores.job_producer.notify_lock(JOBS_CHANNEL, conn)
+        )
+        if enqueued.queue is not None and "enqueued" in store.events.listeners:
+            for index, (id, raw) in enumerate(zip(enqueued.ids, jobs.raws, strict=True)):
+                key = jobs.order_keys[index] if jobs.order_keys else None
+                row = JobRow(
+                    id, enqueued.queue, 0, raw, 1, jobs.type, jobs.options.get("priority", 0), order_key=key
+                )
+                payload = jobs.values[index] if jobs.values else payloads.readable(raw)
+                store.events.emit(Event("enqueued", Job(NoAttempt(row), payload)))
+        return enqueued
+
+    def complete(self, id: str, external_id: str | None) -> bool:
+        return self._answer(id, external_id, lambda row: COMPLETED)
+
+    def fail(self, id: str, external_id: str | None, error: BaseException, *, online: bool) -> bool:
+        def judge(row: JobRow) -> Outcome:
+            declared = self.stores.job_store().types.all().get(row.type)  # by the worker that detached it
+            backoff = row.backoff(declared.backoff if declared else Backoff())
+            return after_failure(
+                error, row.attempt, backoff, offline=bool(row.requires_network) and not online
+            )
+
+        return self._answer(id, external_id, judge)
+
+    def _answer(self, id: str, external_id: str | None, judge: Callable[[JobRow], Outcome]) -> bool:
+        """Settle a detached job. The outside system may be quicker than the handler, so wait a little for it."""
+        store, number = self.stores.job_store(), row_id(id)
+        expected = None if external_id is None else check("external_id", external_id)
+        give_up_at = time.monotonic() + _DETACH_WAIT_S
+        while number is not None and (rows := store.rows([number], ACTIVE)):
+            (row,) = rows
+            if row.external_id is None:
+                if time.monotonic() > give_up_at:
+                    break
+                time.sleep(_DETACH_POLL_S)
+            elif expected not in (None, row.external_id):
+                break
+            elif store.settle_and_wake([Settlement(row, judge(row))]):
+                return True
+        return False

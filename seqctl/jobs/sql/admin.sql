@@ -1,0 +1,91 @@
+-- For people and programs that look at jobs or step in.
+
+-- name: record_columns
+id, cast(id as text) as shown, queue, convert_to(payload, 'UTF8'), last_error, created_at, failed_at, type, state,
+attempts, run_at, priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides,
+history, imported_at, worker, lease_until, interruptions, claims
+
+-- name: in_scope
+(cast(:queue as text) is null or queue || '' = cast(:queue as text))
+and (cast(:type as text) is null or type || '' = cast(:type as text))
+
+-- name: page
+-- Not a report: on stale statistics that would be planned as a scan and a sort for every page.
+select {record_columns} from seqctl.jobs
+where state || '' = any(:states) and id > cast(:after as bigint) and {in_scope} order by id limit :limit;
+
+-- name: failed_or_detached_page
+-- Uses their own index, however many pending jobs lie between them.
+select {record_columns} from seqctl.jobs
+where (state = 'failed' or state = 'detached') and state between cast(:state as text) and cast(:state as text)
+  and id > cast(:after as bigint) and {in_scope}
+order by state, id limit :limit;
+
+-- name: by_id
+select {record_columns} from seqctl.jobs where id = any(:ids) and state || '' = any(:states) and {in_scope} order by id;
+
+-- name: forget_imports
+-- Precedes a remove, so that an export can bring the jobs back.
+delete from seqctl.imports where number = any(:ids) and kind = 'job'
+  and at_ms = (select coalesce(imported_at, created_at) / 1000 from seqctl.jobs where id = number);
+
+-- name: retry
+-- :batch is id -> [delay, may keep its dedupe key]. The id stays, and with it the job's place among those of its
+-- order key. If a newer job has taken the dedupe key, both run, and the newer one keeps the key.
+update seqctl.jobs j
+set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
+    attempts = 0, interruptions = 0, run_at = :now + (:batch::jsonb -> id::text ->> 0)::bigint,
+    last_error = null, failed_at = null, expires_at = null, progress = null,
+    dedupe_key = case when dedupe_key is not null and :batch::jsonb -> id::text ->> 1 = '1' and not exists (
+        select 1 from seqctl.jobs o
+        where o.queue = j.queue and o.type = j.type and o.dedupe_key = j.dedupe_key and o.state <> 'failed'
+    ) then dedupe_key end
+where id = any(:ids) and state || '' = 'failed'
+returning id;
+
+-- name: edit
+-- :payloads is id -> payload.
+update seqctl.jobs set payload = :payloads::jsonb ->> id::text, edited_at = :now, claims = claims + 1
+where id = any(:ids) and state || '' not in ('active', 'detached')
+returning id;
+
+-- name: restore
+-- As in retry, a job whose dedupe key is taken runs without it.
+insert into seqctl.jobs (queue, payload, last_error, created_at, failed_at, type, state, attempts, run_at, priority,
+                         requires_network, order_key, external_id, expires_at, overrides, history, imported_at, dedupe_key)
+select queue, payload, last_error, created_at, failed_at, type, state, attempts, run_at, priority,
+       requires_network, order_key, external_id, expires_at, overrides, history, (select :now),
+       case when dedupe_key is null or state = 'failed' or not exists (
+           select 1 from seqctl.jobs o
+           where o.queue = r.queue and o.type = r.type and o.dedupe_key = r.dedupe_key and o.state <> 'failed'
+       ) then dedupe_key end
+from {restored_rows} r
+returning id;
+
+-- name: restored_rows
+(select value ->> 0 as queue, value ->> 1 as payload, value ->> 2 as last_error, (value ->> 3)::bigint as created_at,
+        (value ->> 4)::bigint as failed_at, value ->> 5 as type, value ->> 6 as state, (value ->> 7)::integer as attempts,
+        (value ->> 8)::bigint as run_at, (value ->> 9)::integer as priority, (value ->> 10)::integer as requires_network,
+        value ->> 11 as order_key, value ->> 12 as dedupe_key, value ->> 13 as external_id,
+        (value ->> 14)::bigint as expires_at, value ->> 15 as overrides, value ->> 16 as history
+ from jsonb_array_elements(:jobs::jsonb))
+
+-- name: counts report
+select queue, type, state, count(*), count(*) filter (where run_at <= (select :now)), :now - min(run_at),
+       count(*) filter (where lease_until <= (select :now)), :now - min(lease_until)
+from seqctl.jobs group by queue, type, state;
+
+-- name: count_ahead
+-- The jobs of one partition that come before a position. It counts at most :most, however many there are.
+select count(*) from (
+    select 1 from seqctl.jobs
+    where state = 'ready' and queue = :queue and type = :type and requires_network = :network and priority = :priority
+      and (run_at, id) < (:run_at, :id)
+    order by run_at, id limit :most
+) ahead;
+
+-- name: promote
+update seqctl.jobs
+set run_at = case when run_at > :now then :now else run_at end, priority = coalesce(cast(:priority as integer), priority)
+where id = :id and state || '' in ('new', 'parked', 'ready')
+returning id;

@@ -1,0 +1,58 @@
+-- name: record_columns
+id, cast(id as text) as shown, queue, cast(payload as blob), last_error, created_at, failed_at, type, state,
+attempts, run_at, priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides,
+history, imported_at, worker, lease_until, interruptions, claims
+
+-- name: failed_or_detached_page
+select {record_columns} from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
+where (state = 'failed' or state = 'detached') and state = :state and id > :after and {in_scope}
+order by id limit :limit;
+
+-- name: retry
+update seqctl_jobs as j
+set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
+    attempts = 0, interruptions = 0, run_at = :now + json_extract(b.fields, '$[0]'),
+    last_error = null, failed_at = null, expires_at = null, progress = null,
+    dedupe_key = case when dedupe_key is not null and json_extract(b.fields, '$[1]') and not exists (
+        select 1 from seqctl_jobs o
+        where o.queue = j.queue and o.type = j.type and o.dedupe_key = j.dedupe_key and o.state <> 'failed'
+    ) then dedupe_key end
+from (select cast(key as integer) as job_id, value as fields from json_each(:batch)) b
+where id = b.job_id and state || '' = 'failed'
+returning id;
+
+-- name: edit
+update seqctl_jobs set payload = b.new_payload, edited_at = :now, claims = claims + 1
+from (select cast(key as integer) as job_id, value as new_payload from json_each(:payloads)) b
+where id = b.job_id and state || '' not in ('active', 'detached')
+returning id;
+
+-- name: restored_rows
+(select json_extract(value, '$[0]') as queue, json_extract(value, '$[1]') as payload,
+        json_extract(value, '$[2]') as last_error, json_extract(value, '$[3]') as created_at,
+        json_extract(value, '$[4]') as failed_at, json_extract(value, '$[5]') as type,
+        json_extract(value, '$[6]') as state, json_extract(value, '$[7]') as attempts,
+        json_extract(value, '$[8]') as run_at, json_extract(value, '$[9]') as priority,
+        json_extract(value, '$[10]') as requires_network, json_extract(value, '$[11]') as order_key,
+        json_extract(value, '$[12]') as dedupe_key, json_extract(value, '$[13]') as external_id,
+        json_extract(value, '$[14]') as expires_at, json_extract(value, '$[15]') as overrides,
+        json_extract(value, '$[16]') as history
+ from json_each(:jobs))
+
+-- name: counts report
+-- SQLite groups by sorting. The claim index has most jobs in order already, so only the rest are sorted.
+select queue, type, 'ready', count(*), count(*) filter (where run_at <= :now), :now - min(run_at), 0, null
+from seqctl_jobs indexed by seqctl_jobs_ready where state = 'ready' group by queue, type
+union all
+select queue, type, state, count(*), count(*) filter (where run_at <= :now), :now - min(run_at),
+       count(*) filter (where lease_until <= :now), :now - min(lease_until)
+from (
+    select queue, type, state, run_at, lease_until from seqctl_jobs indexed by seqctl_jobs_active
+    where state = 'active'
+    union all
+    select queue, type, state, run_at, lease_until from seqctl_jobs indexed by seqctl_jobs_waiting_for_key
+    where state in ('new', 'parked')
+    union all
+    select queue, type, state, run_at, lease_until from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
+    where state = 'failed' or state = 'detached'
+) group by queue, type, state;

@@ -1,0 +1,40 @@
+-- name: delete
+delete from seqctl_jobs
+where (id, claims) in (select cast(key as integer), value from json_each(:tokens))
+returning cast(id as text);
+
+-- name: settle
+update seqctl_jobs
+set claims = abs(claims) + 1, lease_until = null,
+    state = json_extract(c.fields, '$.state'),
+    attempts = attempts + json_extract(c.fields, '$.attempts_used'),
+    run_at = coalesce(:now + json_extract(c.fields, '$.delay'), run_at),
+    failed_at = case when json_extract(c.fields, '$.state') = 'failed' then :now end,
+    last_error = coalesce(json_extract(c.fields, '$.error'), last_error),
+    history = coalesce(json_extract(c.fields, '$.history_before') || :now || json_extract(c.fields, '$.history_after'), history),
+    external_id = json_extract(c.fields, '$.external_id'),
+    interruptions = json_extract(c.fields, '$.interruptions')
+from (select cast(key as integer) as job_id, value as fields from json_each(:changes)) c
+where id = c.job_id and claims = json_extract(c.fields, '$.token')
+returning cast(id as text);
+
+-- name: renew
+update seqctl_jobs
+set lease_until = :now + :lease, progress = coalesce(json_extract(:progress, '$."' || id || '"'), progress)
+where (id, claims) in (select cast(key as integer), value from json_each(:tokens));
+
+-- name: still_held
+select cast(id as text) from seqctl_jobs where (id, claims) in (select cast(key as integer), value from json_each(:tokens));
+
+-- name: job_rows
+select cast(id as text), queue, claims, cast(case when :with_payload then payload else '' end as blob),
+       attempts + 1, type, priority, run_at, requires_network, order_key, dedupe_key, interruptions, overrides,
+       case when :with_history then history end, edited_at, external_id
+from seqctl_jobs
+where id in (select value from json_each(:ids)) and state || '' in (select value from json_each(:states))
+order by id;
+
+-- SQLite has one writer at a time, and its workers notice any write, so these are empty.
+
+-- name: short_lock_timeout
+-- name: wake_workers

@@ -1,0 +1,102 @@
+-- Looking at messages and dead letters, and stepping in.
+-- Other programs write these tables too, so times are clamped to those that Python can hold.
+
+-- name: discard
+delete from seq.queue_messages where id = any(:ids) returning id;
+
+-- name: queue_names
+-- Finds each name with one index probe, however long the queues are.
+with recursive names (queue) as (
+    select (select queue from seq.queue_messages order by queue limit 1)
+    union all
+    select (select m.queue from seq.queue_messages m where m.queue > names.queue order by m.queue limit 1)
+    from names where queue is not null
+)
+
+-- name: queues
+{queue_names} select queue from names where queue is not null;
+
+-- name: counts report
+select queue, count(*) filter (where visible_at > (select timestamptz 'epoch' + :now * interval '1 microsecond')),
+       count(*) filter (where visible_at <= (select timestamptz 'epoch' + :now * interval '1 microsecond')),
+       :now - (date_part('epoch', least(greatest(min(visible_at), 'epoch'), '9999-12-30')) * 1000000)::bigint
+from seq.queue_messages group by queue;
+
+-- name: dead_counts report
+select queue, count(*) from seq.queue_dead group by queue;
+
+-- name: message_columns
+id::text, queue, convert_to(payload::text, 'UTF8'), read_ct,
+(date_part('epoch', least(greatest(visible_at, 'epoch'), '9999-12-30')) * 1000000)::bigint - :now,
+(date_part('epoch', least(greatest(created_at, 'epoch'), '9999-12-30')) * 1000000)::bigint
+
+-- name: peek
+select {message_columns} from seq.queue_messages where queue = :queue order by visible_at limit :limit;
+
+-- name: scan
+-- By id, which a read does not change. Each page is a short walk of the primary key, however rare the queue;
+-- its last row comes back whatever its queue, to say where the next one starts.
+with page as (select * from seq.queue_messages where id > cast(:after as bigint) order by id limit :limit)
+select {message_columns} from page where queue = :queue or id = (select max(id) from page) order by page.id;
+
+-- name: restore
+-- :messages is an array of [queue, payload, read count, due in, created at].
+insert into seq.queue_messages (queue, payload, read_ct, visible_at, created_at)
+select value ->> 0, (value ->> 1)::jsonb, (value ->> 2)::integer,
+       timestamptz 'epoch' + (:now + (value ->> 3)::bigint) / 2 * 2 * interval '1 microsecond',
+       timestamptz 'epoch' + (value ->> 4)::bigint * interval '1 microsecond'
+from jsonb_array_elements(:messages::jsonb)
+returning (select pg_notify('seqctl_messages', '') is null);
+
+-- name: dead_columns
+id, id::text as shown, queue, convert_to(payload::text, 'UTF8'), reason,
+(date_part('epoch', least(greatest(created_at, 'epoch'), '9999-12-30')) * 1000000)::bigint,
+(date_part('epoch', least(greatest(dead_at, 'epoch'), '9999-12-30')) * 1000000)::bigint, read_ct
+
+-- name: dead_in_scope
+(cast(:queue as text) is null or queue = cast(:queue as text))
+
+-- name: dead_page
+-- Paged like scan.
+with page as (select * from seq.queue_dead where id > cast(:after as bigint) order by id limit :limit)
+select {dead_columns} from page where {dead_in_scope} or id = (select max(id) from page) order by id;
+
+-- name: dead_by_id
+select {dead_columns} from seq.queue_dead where id = any(:ids) and {dead_in_scope} order by id;
+
+-- name: forget_imports
+-- Precedes dead_remove, so that an export can bring the letters back.
+delete from seqctl.imports where number = any(:ids) and kind = 'dead'
+  and at_ms = (select (date_part('epoch', least(greatest(dead_at, 'epoch'), '9999-12-30')) * 1000000)::bigint / 1000
+               from seq.queue_dead where id = number and {dead_in_scope});
+
+-- name: dead_remove
+delete from seq.queue_dead where id = any(:ids) and {dead_in_scope} returning id;
+
+-- name: dead_edit
+-- :payloads is id -> payload.
+update seq.queue_dead set payload = (:payloads::jsonb ->> id::text)::jsonb where id = any(:ids) returning id;
+
+-- name: dead_restore
+-- :letters is an array of [id, queue, payload, read count, reason, created at, dead at].
+insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
+select (value ->> 0)::bigint, value ->> 1, (value ->> 2)::jsonb, (value ->> 3)::integer, value ->> 4,
+       timestamptz 'epoch' + (value ->> 5)::bigint * interval '1 microsecond',
+       timestamptz 'epoch' + (value ->> 6)::bigint * interval '1 microsecond'
+from jsonb_array_elements(:letters::jsonb)
+returning id;
+
+-- name: copy_from_dead
+-- Empty: here `requeue` does both steps.
+
+-- name: requeue
+-- The delete decides: of two requeues at once, only one gets each row.
+with gone as (delete from seq.queue_dead where id = any(:ids) and {dead_in_scope} returning *)
+insert into seq.queue_messages (queue, payload, visible_at, created_at)
+select coalesce(:to::text, queue), payload,
+       timestamptz 'epoch' + interval '1 microsecond' * (
+           :now + least((:done + row_number() over (order by id) - 1) * :step::float, :longest)
+           + row_number() over (order by id) * :spacing::integer)::bigint,
+       timestamptz 'epoch' + :now * interval '1 microsecond'
+from gone
+returning (select pg_notify('seqctl_messages', '') is null);

@@ -1,0 +1,122 @@
+"""The worker's record of one run of one piece of work."""
+
+import threading
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from seqctl.errors import NonRetryableError
+from seqctl.policy import payloads
+from seqctl.policy.outcomes import AttemptTimeoutError, Outcome, PlainError, after_failure
+from seqctl.work.handler import Handler
+from seqctl.work.row import Settlement
+
+_LONGEST_REMAINING_MS = 24 * 86_400_000  # a socket refuses a timeout of 25 days or more
+
+_making_signal = threading.Lock()
+
+
+class _UnusablePayloadError(NonRetryableError, PlainError):
+    """No attempt could make sense of it."""
+
+
+class Attempt(Settlement, kw_only=True):
+    """Each source makes attempts of its own subclass. Times are time.monotonic()."""
+
+    handler: Handler
+    deadline: float = 0.0
+    renewed_at: float = 0.0  # when its lease was last claimed or extended
+    aborted: bool = False  # it was told to stop, and its result is ignored
+    on_abort: Callable[[], object] | None = None  # stops what the handler started, such as a command
+    task: Any = None  # the executor's
+    signal_event: threading.Event | None = None  # made on first use, since most handlers never ask
+
+    def call(self) -> Any:
+        """Decode the payload and call the handler. An executor runs this in the attempt's own context."""
+        # Set before `aborted` is read. An abort does the two in the other order, so one always sees the other.
+        self.started_at = monotonic()
+        if self.aborted:
+            return None
+        try:
+            self.payload = self.handler.decode(self.row.raw)
+        except (ValueError, RecursionError) as error:
+            self.payload = payloads.readable(self.row.raw)
+            misfit = isinstance(error, msgspec.ValidationError)
+            raise _UnusablePayloadError(
+                f"{'The payload does not fit' if misfit else 'corrupt payload'}: {error}"
+            ) from None
+        return self.handler.function(self.begin())
+
+    def begin(self) -> Any:
+        """Called just before the handler. Returns its argument."""
+        return self.context()
+
+    def context(self) -> Any:
+        """The handler's view of this attempt."""
+        return self
+
+    def judge(self, error: BaseException) -> Outcome:
+        """The outcome if the attempt ends with this error."""
+        return after_failure(error, self.row.attempt, self.handler.backoff)
+
+    def timeout_error(self) -> AttemptTimeoutError:
+        return AttemptTimeoutError(
+            f"{self.handler.kind.noun.capitalize()} timed out after {self.timeout_ms:.0f}ms"
+        )
+
+    def escape_error(self) -> None:
+        """Rewrite the outcome's error in ASCII, for a database whose encoding refused it."""
+        error, traceback = (
+            text and text.encode("ascii", "backslashreplace").decode()
+            for text in (self.outcome.error, self.outcome.traceback)
+        )
+        if error:
+            self.outcome = self.outcome._replace(error=error, traceback=traceback)
+
+    def drop_exception(self) -> None:
+        """Once it is settled. An exception holds its frames and they hold this attempt, which is a cycle."""
+        self.outcome = self.outcome._replace(exception=None)
+
+    @property
+    def title(self) -> str:
+        """How the log names it."""
+        return f"{self.handler.name} {self.row.id.lstrip('0')}"
+
+    @property
+    def timeout_ms(self) -> float:
+        return self.handler.timeout_ms
+
+    @property
+    def remaining_ms(self) -> float:
+        return min(max(0.0, (self.deadline - monotonic()) * 1000), _LONGEST_REMAINING_MS)
+
+    @property
+    def stopping(self) -> bool:
+        return self.handler.is_stopping()
+
+    @property
+    def signal(self) -> threading.Event:
+        with _making_signal:
+            if self.signal_event is None:
+                self.signal_event = threading.Event()
+            return self.signal_event
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether its outcome must wait for its code to end, even after a timeout, so that no retry overlaps."""
+        return False
+
+    @property
+    def hook_kills_workers(self) -> bool:
+        """Whether workers keep dying in its on_exhausted hook, which must then be skipped."""
+        return False
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at this payload in this store, and different for all other work."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(id={self.row.id!r}, attempt={self.row.attempt})"

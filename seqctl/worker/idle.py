@@ -1,0 +1,73 @@
+"""For --drain and --burst: finding out that the whole worker has nothing left to do."""
+
+from collections.abc import Callable
+
+from seqctl.work.source import Source
+from seqctl.worker.state import WakePipe, WorkerState
+
+
+class Activity:
+    """Work in one source can add work to another, so a source is idle only as of the worker's latest activity."""
+
+    def __init__(self, sources: int) -> None:
+        self.latest = object()  # replaced whenever any work is claimed or settled
+        self._sources = sources
+        self._idle_as_of: dict[object, object] = {}
+
+    def note(self) -> None:
+        self.latest = object()
+
+    def set_idle(self, source: object, as_of: object) -> None:
+        self._idle_as_of[source] = as_of
+
+    def is_idle(self, source: object) -> bool:
+        return self._idle_as_of.get(source) is self.latest
+
+    @property
+    def all_idle(self) -> bool:
+        latest = self.latest
+        return list(self._idle_as_of.values()) == [latest] * self._sources
+
+
+class IdleCheck:
+    """One for each poller. With `wait_for_later`, work that is not due yet keeps the source from being idle."""
+
+    def __init__(
+        self,
+        source: Source,
+        activity: Activity,
+        maintain: Callable[[], None],
+        state: WorkerState,
+        pipe: WakePipe,
+        *,
+        wait_for_later: bool,
+    ) -> None:
+        self._source = source
+        self._activity = activity
+        self._maintain = maintain
+        self._state = state
+        self._pipe = pipe
+        self._wait_for_later = wait_for_later
+        self._before_poll = self._refreshed_at = object()
+
+    def before_poll(self) -> None:
+        self._before_poll = self._activity.latest
+
+    def after_poll(self, *, was_active: bool, found_nothing: bool) -> bool:
+        """Returns whether to poll again at once: a source is idle only if it finds nothing right after a refresh."""
+        activity = self._activity
+        if was_active:
+            activity.note()
+        if not found_nothing or activity.is_idle(self._source):
+            return False
+        latest = activity.latest
+        if self._refreshed_at is not latest or self._before_poll is not latest:
+            self._refreshed_at = latest
+            self._maintain()  # lost jobs may come back, and unrouted ones arrive
+            self._source.refresh()
+            return True
+        if not (self._wait_for_later and self._source.has_work()):
+            activity.set_idle(self._source, latest)
+            self._state.wake_pollers(but=self._pipe)
+            self._state.wake_main()
+        return False

@@ -1,0 +1,103 @@
+"""Opening a source of work for each kind of handler that a worker has."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from seqctl.client import Client
+from seqctl.db.database import Database
+from seqctl.errors import InvalidInputError
+from seqctl.jobs.network import Network
+from seqctl.jobs.source import JobSource
+from seqctl.jobs.store import JobStore
+from seqctl.messages.source import MessageSource
+from seqctl.schedules.source import ScheduleSource
+from seqctl.schedules.store import ScheduleStore
+from seqctl.work.handler import SCHEDULES, Handler
+from seqctl.work.source import Source
+from seqctl.worker.handlers import Selected
+from seqctl.worker.options import WorkerOptions
+from seqctl.worker.registry import WorkerRegistry
+from seqctl.worker.resources import Resources
+
+_JOBS_AT_ONCE = 3
+_MESSAGES_AT_ONCE = 8
+
+
+class Sources:
+    def __init__(self, client: Client, options: WorkerOptions, resources: Resources) -> None:
+        self._stores = client.stores
+        self._settings = client.settings
+        self._options = options
+        self._resources = resources
+        # For leases, heartbeats and ticks: connections that handlers cannot keep busy.
+        self.db = self._stores.db and self._stores.db.separate(2)
+        # Schedules are recorded under this name, so that no app forgets another's.
+        self._owner = self._settings.app or f"{Path.cwd()} {sys.argv[0]}"
+
+    def open(self, selected: Selected, worker_id: str, network: Network) -> list[Source]:
+        self._stores.prepare()
+        sources: list[Source] = []
+        if selected.jobs:
+            sources.append(self._jobs(selected.jobs, worker_id, network))
+        if selected.consumers:
+            sources.append(self._messages(selected.consumers))
+        if selected.schedules:
+            sources.append(self._schedules(selected.schedules))
+        for source in sources:
+            self._resources.add(source.close)
+        if self.db:
+            self._resources.add(self.db.close)
+            self._update_registry(self.db, selected)
+        return sources
+
+    def _database(self, purpose: str) -> Database:
+        self._stores.database(purpose)  # raises if there is none
+        assert self.db is not None
+        return self.db
+
+    def _jobs(self, handlers: Sequence[Handler], worker_id: str, network: Network) -> Source:
+        slots = {h.queue: self._settings.concurrency_of(h.queue, _JOBS_AT_ONCE) for h in handlers}
+        queue_settings = {queue: self._settings.queues.get(queue, {}) for queue in slots}
+        shared = JobStore(self._database("Jobs"), self._stores.events)
+        return JobSource(shared, handlers, slots, queue_settings, worker_id, network, self._options.log.warn)
+
+    def _messages(self, handlers: Sequence[Handler]) -> Source:
+        driver = self._stores.driver
+        for risk, fix in driver.warnings():
+            self._options.log.warn("warning", f"{risk} Run: {fix}")
+        for handler in handlers:
+            driver.note_rows(handler.queue, fails_rows=handler.options["fails_rows"])
+        slots = {
+            h.queue: self._settings.concurrency_of(h.queue, _MESSAGES_AT_ONCE, h.options["concurrency"])
+            for h in handlers
+        }
+        return MessageSource(self._stores.driver_on(self.db), handlers, slots)
+
+    def _schedules(self, handlers: Sequence[Handler]) -> Source:
+        sweeps = [handler.name for handler in handlers if handler.options["is_sweep"]]
+        if self._options.schedule:
+            if sweeps and self._stores.messages_are_private:
+                raise InvalidInputError(
+                    "With SEQ_QUEUE=memory, a sweep's messages would end with this command. "
+                    "A worker runs its sweeps when it starts."
+                )
+            run_now = [self._options.schedule]
+        else:
+            run_now = sweeps if self._stores.claim_refill() else []
+        return ScheduleSource(
+            ScheduleStore(self._database("Schedules")), handlers, self._owner, run_now=run_now
+        )
+
+    def _update_registry(self, db: Database, selected: Selected) -> None:
+        registry = WorkerRegistry(db)
+        registry.forget_lost()
+        registry.remember_queues(handler.queue for handler in selected.consumers)
+        if not (self._options.external or self._options.schedule):
+            # Forget the schedules that this app once declared, and that neither it nor any live worker does now.
+            live = (tally for worker in registry.all() if not worker.lost for tally in worker.report.tallies)
+            keep = [
+                *(h.name for h in selected.schedules),
+                *(t.name for t in live if t.kind == SCHEDULES.name),
+            ]
+            ScheduleStore(db).forget_all_but(self._owner, keep)
