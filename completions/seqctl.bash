@@ -3,8 +3,8 @@ _seqctl() {
   local at=seqctl flag= word
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     if [[ -n $flag ]]; then [[ $word == = ]] || flag=; continue; fi
-    case $word in --app|--attempts|--backend|--base|--cause|--concurrency|--config|--count|--db|--dedupe-key|--delay|--error|--exec|--export|--file|--for|--grace|--http|--lease|--limit|--listen|--max|--max-age|--max-dead|--max-depth|--min-workers|--order-key|--output|--priority|--processes|--queue|--rate|--reason|--redis|--retry-after|--since|--state|--to|--ttl|--type|--until|--url|--visibility|--where|-o|-q) flag=$word; continue ;; esac
-    case "$at $word" in "seqctl demo"|"seqctl init"|"seqctl worker"|"seqctl status"|"seqctl queues"|"seqctl queues stats"|"seqctl queues workers"|"seqctl queues pause"|"seqctl queues resume"|"seqctl queues send"|"seqctl queues peek"|"seqctl queues read"|"seqctl queues release"|"seqctl queues delete"|"seqctl queues archive"|"seqctl queues purge"|"seqctl queues move"|"seqctl dead"|"seqctl dead list"|"seqctl dead causes"|"seqctl dead export"|"seqctl dead import"|"seqctl dead remove"|"seqctl dead show"|"seqctl dead requeue"|"seqctl jobs"|"seqctl jobs add"|"seqctl jobs list"|"seqctl jobs causes"|"seqctl jobs export"|"seqctl jobs import"|"seqctl jobs remove"|"seqctl jobs show"|"seqctl jobs why"|"seqctl jobs retry"|"seqctl jobs promote"|"seqctl jobs complete"|"seqctl jobs fail"|"seqctl schedules"|"seqctl schedules list"|"seqctl schedules run"|"seqctl health"|"seqctl serve"|"seqctl backoff"|"seqctl completion") at="$at $word" ;; esac
+    case $word in --app|--attempts|--backend|--base|--cause|--concurrency|--config|--count|--db|--dedupe-key|--delay|--error|--exec|--export|--external-id|--file|--for|--grace|--http|--lease|--limit|--listen|--max|--max-age|--max-dead|--max-depth|--min-workers|--order-key|--output|--priority|--processes|--queue|--rate|--reason|--redis|--retry-after|--since|--state|--to|--ttl|--type|--until|--url|--visibility|--wait|--where|-o|-q) flag=$word; continue ;; esac
+    case "$at $word" in "seqctl demo"|"seqctl init"|"seqctl worker"|"seqctl status"|"seqctl queues"|"seqctl queues stats"|"seqctl queues workers"|"seqctl queues pause"|"seqctl queues resume"|"seqctl queues send"|"seqctl queues peek"|"seqctl queues read"|"seqctl queues release"|"seqctl queues delete"|"seqctl queues archive"|"seqctl queues purge"|"seqctl queues move"|"seqctl dead"|"seqctl dead list"|"seqctl dead causes"|"seqctl dead export"|"seqctl dead import"|"seqctl dead remove"|"seqctl dead show"|"seqctl dead requeue"|"seqctl dead edit"|"seqctl jobs"|"seqctl jobs add"|"seqctl jobs list"|"seqctl jobs causes"|"seqctl jobs export"|"seqctl jobs import"|"seqctl jobs remove"|"seqctl jobs show"|"seqctl jobs why"|"seqctl jobs retry"|"seqctl jobs edit"|"seqctl jobs promote"|"seqctl jobs complete"|"seqctl jobs fail"|"seqctl schedules"|"seqctl schedules list"|"seqctl schedules run"|"seqctl health"|"seqctl serve"|"seqctl backoff"|"seqctl completion") at="$at $word" ;; esac
   done
   local current=${COMP_WORDS[COMP_CWORD]} words= flags=
   case $at in
@@ -25,28 +25,30 @@ _seqctl() {
     "seqctl queues delete") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl queues archive") words="" flags="--reason --db --backend --redis --config --json --debug --help" ;;
     "seqctl queues purge") words="" flags="--dry-run --yes -y --db --backend --redis --config --json --debug --help" ;;
-    "seqctl queues move") words="" flags="--dry-run --yes -y --to --db --backend --redis --config --json --debug --help" ;;
-    "seqctl dead") words="list causes export import remove show requeue" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl queues move") words="" flags="--dry-run --yes -y --to --wait --force --db --backend --redis --config --json --debug --help" ;;
+    "seqctl dead") words="list causes export import remove show requeue edit" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl dead list") words="" flags="--queue -q --cause --error --where --since --until --limit --all --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead causes") words="" flags="--queue -q --cause --error --where --since --until --limit --all --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead export") words="" flags="--queue -q --cause --error --where --since --until --limit --all --output -o --db --backend --redis --config --json --debug --help" ;;
-    "seqctl dead import") words="" flags="--again --db --backend --redis --config --json --debug --help" ;;
+    "seqctl dead import") words="" flags="--again --partial --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead remove") words="" flags="--queue -q --cause --error --where --since --until --limit --all --dry-run --yes -y --export --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead show") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl dead requeue") words="" flags="--queue -q --cause --error --where --since --until --limit --all --dry-run --yes -y --rate --to --db --backend --redis --config --json --debug --help" ;;
-    "seqctl jobs") words="add list causes export import remove show why retry promote complete fail" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl dead edit") words="" flags="--requeue --db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs") words="add list causes export import remove show why retry edit promote complete fail" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs add") words="" flags="--file --queue -q --priority --delay --ttl --order-key --dedupe-key --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs list") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs causes") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs export") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --output -o --db --backend --redis --config --json --debug --help" ;;
-    "seqctl jobs import") words="" flags="--again --db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs import") words="" flags="--again --partial --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs remove") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --dry-run --yes -y --export --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs show") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs why") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs retry") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --dry-run --yes -y --rate --db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs edit") words="" flags="--retry --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs promote") words="" flags="--priority --db --backend --redis --config --json --debug --help" ;;
-    "seqctl jobs complete") words="" flags="--db --backend --redis --config --json --debug --help" ;;
-    "seqctl jobs fail") words="" flags="--error --db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs complete") words="" flags="--external-id --db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs fail") words="" flags="--error --external-id --db --backend --redis --config --json --debug --help" ;;
     "seqctl schedules") words="list run" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl schedules list") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl schedules run") words="" flags="--app --db --backend --redis --config --json --debug --help" ;;

@@ -1,7 +1,7 @@
-"""What dead letters and jobs have in common, for the person on call."""
+"""What dead letters and jobs have in common, so that one set of admin operations serves both."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -28,16 +28,21 @@ class Record(msgspec.Struct, gc=False):
 
     @property
     def place(self) -> str:
-        """What an import cannot change."""
+        """The queue, and a job's type: what an import cannot change in a stored record."""
         return self.queue
 
     @property
-    def fingerprint(self) -> tuple[int, int]:
-        """A time in milliseconds and an id: the same for a record and its export, however that is edited.
-
-        A copy, made by an import or a move, never has the fingerprint of another record.
-        """
+    def stored_at_ms(self) -> int:
+        """When it got its id. This tells it from another record with that id, in a store restored from a dump."""
         raise NotImplementedError
+
+    def origin(self, store_id: str) -> "Origin":
+        return Origin(store_id, self.number, self.stored_at_ms)
+
+    @property
+    def held_key(self) -> tuple[str, str] | None:
+        """The queue and order key of a detached job, which can only be imported where no other job has them."""
+        return None
 
 
 class Scope(NamedTuple):
@@ -49,30 +54,85 @@ class Scope(NamedTuple):
     state: str | None = None
 
 
+class Origin(NamedTuple):
+    """Names one record among those of all stores. It stays the same however an export of the record is edited."""
+
+    store: str  # the store's id; empty if it is not known, as in what 0.1.0 wrote
+    number: int
+    stored_at_ms: int
+
+
+class LedgerEntry(NamedTuple):
+    origin: Origin
+    event: Literal["imported", "moved", "removed"]  # "removed" is by `remove --export`, from this store
+    copy: int | None  # the number that a dead letter got here
+
+
+class Ledger(Protocol):
+    """A store's memory of the records that came by import or move, and of those that left for a file."""
+
+    def require(self, purpose: str) -> None:
+        """Raise, saying what to do, unless the store has a ledger that this user may read."""
+
+    def store_id(self) -> str:
+        """Empty if the store has none, or this user may not read it."""
+
+    def highest_id(self) -> int | None:
+        """The last id that the store has given out; None if this user may not read it."""
+
+    def entries(self, origins: Sequence[Origin]) -> list[LedgerEntry]:
+        """The entries with the number and time of any of these, whichever store they name."""
+
+    def origins_of(self, copies: Sequence[int]) -> dict[int, list[Origin]]:
+        """Where these records came from, by number, for those that are copies."""
+
+    def mark_imported(self, origins: Sequence[Origin]) -> None: ...
+
+
 class AdminStore(Protocol):
-    """Bulk methods work in short batches, each atomic, and yield how many each one changed."""
+    """Dead letters or jobs. Bulk methods work in short batches, each atomic, and yield after each one."""
+
+    @property
+    def ledger(self) -> Ledger: ...
 
     def now(self) -> int: ...
 
+    def id_advice(self, id: str) -> str:
+        """A line to append to the error for an id that was not found, if it has the form of another store's."""
+
     def scan(self, scope: Scope) -> Iterator[Sequence[Record]]:
-        """Pages of records, by id; on Redis, queue by queue."""
+        """Pages of records, by id; on Redis, queue by queue. A page takes a few MiB at most."""
 
-    def retry(self, scope: Scope, *, step_ms: float = 0) -> Iterator[int]:
-        """Requeue or retry `scope.numbers`, each due `step_ms` after the one before."""
+    def remove(self, scope: Scope) -> Iterator[int]:
+        """Delete `scope.numbers`. Yields how many went."""
 
-    def remove(self, scope: Scope) -> Iterator[int]: ...
+    def remove_exported(self, scope: Scope) -> Iterator[Sequence[int]]:
+        """Like `remove`, but also marks each in the ledger, so that an import adds it. Yields their numbers."""
+
+    def edit(self, payloads: Mapping[int, bytes], *, as_of: Any = None) -> int:
+        """Replace payloads, by number. With the record `as_of`, only if that has not changed since it was read."""
 
     def parse(self, document: dict[str, Any]) -> Record:
         """The record of one line of an export."""
 
-    def restore(self, records: Sequence[Any], *, once: bool) -> int:
-        """Store records under new ids. With `once`, skip those that were imported before."""
+    def taken_keys(self, keys: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+        """Those of these values of `Record.held_key` that stored jobs have."""
 
-    def remember(self, records: Sequence[Any]) -> None:
-        """Count these stored records as imported, until they are removed by hand."""
+    def restore(self, records: Mapping[Origin, Any], *, again: bool = False) -> int:
+        """Store records under new ids, and enter them in the ledger in the same step. Returns how many it stored.
 
-    def edit(self, payloads: Mapping[int, bytes]) -> int:
-        """Replace payloads, by number."""
+        Unless `again`, it leaves out those that the ledger has as imported or moved.
+        """
+
+
+def sql_id_advice(id: str) -> str:
+    padded = id.isdigit() and id.startswith("0") and len(id) > 1
+    return "\nAn id with leading zeros is from Redis, and this store is a database." if padded else ""
+
+
+def canonical(raw: bytes) -> bytes:
+    """A payload spelt the same way whichever store has held it, for comparing. Postgres reorders keys."""
+    return msgspec.json.encode(payloads.readable(raw, payloads.decode_exactly), order="sorted")
 
 
 def shown_error(error: str | None) -> str | None:

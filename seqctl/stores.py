@@ -1,6 +1,6 @@
 """From settings to stores: the database, the message backend, and what each holds."""
 
-from functools import partial
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from seqctl.db import dsn, schema
@@ -12,7 +12,6 @@ from seqctl.jobs.admin_store import JobAdminStore
 from seqctl.jobs.events import Events
 from seqctl.jobs.store import JobStore
 from seqctl.messages.driver import Driver
-from seqctl.messages.rows import mark_requeued
 from seqctl.messages.sql.driver import SqlDriver
 from seqctl.settings import Settings
 
@@ -64,7 +63,7 @@ class Stores:
         if backend == "memory":
             memory = _memory(clock)
             self.db = self.db or memory
-            self.driver = SqlDriver(memory, Producer(memory, joinable=False))
+            self.driver = SqlDriver(memory, Producer(memory, joinable=False), rows_db=self.db)
         elif backend == "redis":
             if not settings.redis_dsn:
                 raise InvalidInputError(
@@ -72,14 +71,11 @@ class Stores:
                 )
             from seqctl.messages.redis.driver import RedisDriver
 
-            self.driver = redis = RedisDriver(settings.redis_dsn, clock)
-            self.driver.dead.before_requeue = redis.refuse_without_rows  # unless there is a database
+            self.driver = RedisDriver(settings.redis_dsn, clock, rows_db=self.db)
         elif self.db and self.db.dialect == backend:
             self.driver = SqlDriver(self.db, Producer(self.db, notify=settings.notify))
         else:
             raise InvalidInputError(f"SEQ_QUEUE={backend} needs SEQ_DB_DSN to name a {backend} database.")
-        if self.db:
-            self.driver.dead.before_requeue = partial(mark_requeued, self.db)
         self.label = " and ".join(dict.fromkeys(store.label for store in (self.db, self.driver) if store))
         self._jobs = JobStore(self.db, self.events) if self.db else None
         self._layout: schema.Layout | None = None
@@ -90,6 +86,13 @@ class Stores:
             backend == "memory"
         )  # only this process can see them, and they end with it
         self._needs_refill = self.messages_are_private
+
+    @classmethod
+    def for_messages_at(cls, text: str, settings: Settings) -> "Stores":
+        """The stores whose messages are at this DSN, of whichever kind it is."""
+        if dsn.kind_of(text) == "redis":
+            return cls(replace(settings, db_dsn=None, backend="redis", redis_dsn=text))
+        return cls(replace(settings, db_dsn=text, backend=None))
 
     @property
     def messages_in_db(self) -> bool:

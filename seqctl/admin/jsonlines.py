@@ -1,10 +1,7 @@
 """Reading JSON Lines as people save them, so that a bad line is found before anything is stored."""
 
 import codecs
-import pickle
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import IO, Any, TypeVar
@@ -60,13 +57,7 @@ def _parsed(file: IO[bytes], name: str, parse: Callable[[Any], T]) -> Iterator[t
         )
 
 
-@contextmanager
-def checked(file: IO[bytes], name: str, parse: Callable[[Any], T]) -> Iterator[tuple[int, Iterator[list[T]]]]:
-    """Reads the whole file to a private spool, then yields its count and its items in batches."""
-    with tempfile.TemporaryFile() as spool:
-        total = batches = 0
-        for batch in by_weight(_parsed(file, name, parse), lambda pair: pair[1], 2000):
-            pickle.dump([item for item, _ in batch], spool)
-            total, batches = total + len(batch), batches + 1
-        spool.seek(0)
-        yield total, (pickle.load(spool) for _ in range(batches))
+def read_batches(file: IO[bytes], name: str, parse: Callable[[Any], T]) -> Iterator[list[T]]:
+    """The parsed lines. A bad one raises when it is reached, so spool them all before storing any."""
+    for batch in by_weight(_parsed(file, name, parse), lambda pair: pair[1], 2000):
+        yield [item for item, _ in batch]

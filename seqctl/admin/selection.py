@@ -63,17 +63,22 @@ class Selection:
         numbers = None if self.ids is None else array("q", sorted({number_of(id) for id in self.ids}))
         return Scope(numbers, self.queue, self.type, self.state)
 
-    def records(self, shelf: AdminStore) -> Iterator[Record]:
-        found: Iterator[Record] = chain.from_iterable(shelf.scan(self.scope))
-        for test in self._tests(shelf):
+    def records(self, store: AdminStore) -> Iterator[Record]:
+        found: Iterator[Record] = chain.from_iterable(store.scan(self.scope))
+        for test in self._tests(store):
             found = filter(test, found)
         return islice(found, self.limit)
 
-    def _tests(self, shelf: AdminStore) -> Iterator[Test]:
+    def _tests(self, store: AdminStore) -> Iterator[Test]:
+        if (
+            self.ids is not None
+        ):  # "7" and "0000000000000007" have one number, but are ids of different stores
+            ids = {id.strip() for id in self.ids}
+            yield lambda record: record.id in ids
         if self.since or self.until:
-            now = shelf.now()
+            now = store.now()
             since = parse_moment(self.since, now) if self.since else 0
-            until = parse_moment(self.until, now) + 999 if self.until else 2**63  # we print milliseconds
+            until = parse_moment(self.until, now) + 999 if self.until else 2**63  # times are shown in ms
             yield lambda record: record.gave_up_at is not None and since <= record.gave_up_at <= until
         if self.error:
             text = self.error.casefold()
@@ -114,11 +119,15 @@ def parse_where(condition: str) -> Test:
 
 @dataclass
 class Preview:
-    """What a write would act on. It acts on these numbers and no others."""
+    """What a selection matched. A write acts on these numbers and no others."""
 
     numbers: "array[int]" = field(default_factory=lambda: array("q"))
     sample: list[Record] = field(default_factory=list)
     queues: dict[str, int] = field(default_factory=dict)
+
+    def scope(self, state: str | None) -> Scope:
+        """Naming the queue, if there is only one, saves Redis a pass over the others."""
+        return Scope(self.numbers, next(iter(self.queues)) if len(self.queues) == 1 else None, None, state)
 
 
 def preview(records: Iterator[Record]) -> Preview:
@@ -129,6 +138,15 @@ def preview(records: Iterator[Record]) -> Preview:
         if len(chosen.sample) < _SAMPLE:
             chosen.sample.append(record)
     return chosen
+
+
+def unmatched(store: AdminStore, selection: Selection, matched: int) -> tuple[int, list[str]]:
+    """Of the ids in a selection: how many exist but do not match it, and which do not exist."""
+    asked = dict.fromkeys(id.strip() for id in selection.ids or ())
+    if matched >= len(asked):
+        return 0, []
+    present = {record.id for record in Selection(selection.ids).records(store)}
+    return len(present) - matched, [id for id in asked if id not in present]
 
 
 @dataclass

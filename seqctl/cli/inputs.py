@@ -4,19 +4,20 @@ import select
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import IO, Annotated, Any, TypeVar
+from functools import partial
+from typing import IO, Annotated, Any
 
 import typer
 
 from seqctl.admin import jsonlines
+from seqctl.admin.spool import spooled
 from seqctl.cli import flags, output
-from seqctl.cli.progress import progress
-from seqctl.errors import InvalidInputError
+from seqctl.cli.progress import run_batches
+from seqctl.db.file_loads import Batches, FileLoad
+from seqctl.errors import InvalidInputError, StoreError
 from seqctl.policy import payloads
 from seqctl.policy.text import plural
 from seqctl.policy.units import parse_duration
-
-T = TypeVar("T")
 
 Payload = Annotated[str | None, typer.Argument(metavar="PAYLOAD", help="JSON, or - to read it from stdin.")]
 File = Annotated[
@@ -41,17 +42,17 @@ def read_ids(given: Sequence[str]) -> list[str]:
 
 
 @contextmanager
-def checked_file(name: str, parse: Callable[[Any], T]) -> Iterator[tuple[int, Iterator[list[T]]]]:
+def opened(name: str) -> Iterator[tuple[IO[bytes], str]]:
+    """A file, or stdin for `-`, and what to call it in messages."""
     try:
         file: Any = nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb")  # noqa: SIM115
     except OSError as error:
         raise InvalidInputError(f"Cannot read {name}: {error.strerror}.") from None
-    stream: IO[bytes]
-    with file as stream, jsonlines.checked(stream, "stdin" if name == "-" else name, parse) as found:
-        yield found
+    with file as stream:
+        yield stream, "stdin" if name == "-" else name
 
 
-def _one_payload(text: str) -> Any:
+def one_payload(text: str) -> Any:
     if text == "-":
         raw = sys.stdin.buffer.read(jsonlines.MAX_LINE_BYTES + 1)
         if len(raw) > jsonlines.MAX_LINE_BYTES:
@@ -78,7 +79,8 @@ def store_payloads(
     noun: str,
     payload: str | None,
     file: str | None,
-    store: Callable[[list[bytes]], list[str]],
+    store: Callable[[bytes], str],
+    load: Callable[[Batches], FileLoad],
     *,
     allow_nul: bool,
 ) -> None:
@@ -88,18 +90,27 @@ def store_payloads(
             raise InvalidInputError(
                 "Something is on stdin. Add - to make it the payload, or --file - for many."
             )
-        value = {} if payload is None else _one_payload(payload)
-        (id,) = store([payloads.encode(value, allow_nul=allow_nul)])
+        value = {} if payload is None else one_payload(payload)
+        id = store(payloads.encode(value, allow_nul=allow_nul))
         output.show_json({"id": id}) if flags.given.json else output.show([id])
         return
     if payload is not None:
         raise InvalidInputError("Give a payload or --file, not both.")
-    with (
-        checked_file(file, lambda value: payloads.encode(value, allow_nul=allow_nul)) as (total, batches),
-        progress("Storing", total, "Those are stored; the later lines are not.") as advance,
-    ):
-        for batch in batches:
-            advance(len(store(batch)))
+    encode = partial(payloads.encode, allow_nul=allow_nul)
+    with opened(file) as (stream, name), spooled(jsonlines.read_batches(stream, name, encode)) as batches:
+        _store_file(noun, batches.total, load(batches))
+
+
+def _store_file(noun: str, total: int, load: FileLoad) -> None:
+    run_batches("Storing", total, load.run(), lambda: load.if_stopped)
     output.show_json({"count": total}) if flags.given.json else output.show(
         [f"Stored {plural(total, noun)}."]
     )
+    if others := total - load.stored:
+        output.hint(
+            f"{others:,} of them by another run of this file, which was interrupted or ran beside this one."
+        )
+    try:
+        load.finish()
+    except StoreError as error:  # failing here would invite a second run, which might send it all again
+        output.hint(f"{error} Everything is stored, but the next run of this file may add nothing.")

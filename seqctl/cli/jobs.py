@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from seqctl.admin import changes
+from seqctl.admin.edit import replace_payload
 from seqctl.app import App
-from seqctl.cli import changing, flags, inputs, output, records, selecting, views
+from seqctl.cli import changing, editing, flags, inputs, output, records, selecting, views
 from seqctl.cli.output import BAD, DIM, WARN
 from seqctl.cli.writes import Write, report, write_flags
+from seqctl.db.file_loads import Batches, FileLoad
 from seqctl.errors import InvalidInputError, SeqctlError, suggestion
+from seqctl.jobs.admin_store import JobAdminStore
 from seqctl.jobs.enqueue import check_together
 from seqctl.jobs.history import read_history
 from seqctl.jobs.record import STATES, JobRecord
@@ -19,10 +24,13 @@ from seqctl.monitor.why import reasons
 from seqctl.policy import options
 from seqctl.policy.causes import cause_of
 from seqctl.policy.text import headline
-from seqctl.records import AdminStore, shown_error
+from seqctl.records import Scope, shown_error
 
 commands = flags.new_app(no_args_is_help=True)
 Id = Annotated[str, typer.Argument(metavar="ID")]
+ExternalId = Annotated[
+    str | None, typer.Option(metavar="X", help="Only if this is the attempt that detached with this id.")
+]
 
 
 @flags.callback(commands)
@@ -49,7 +57,7 @@ def _select_flags(
     return chosen._replace(selection=replace(chosen.selection, type=type, state=state and state.lower()))
 
 
-def _open() -> tuple[App, AdminStore]:
+def _open() -> tuple[App, JobAdminStore]:
     app = flags.connect()
     return app, app.stores.jobs
 
@@ -97,6 +105,8 @@ def add(
 ) -> None:
     """Enqueue a job and print its id.
 
+    If a --file is interrupted, run the same command again: it goes on from where it stopped.
+
     Example:
       seqctl jobs add invoice '{{"n": 7}}' --delay 5m
     """
@@ -110,13 +120,20 @@ def add(
     app = flags.connect()
     app.stores.job_store()  # so that a missing store is reported before a file is read
 
-    def enqueue(raws: list[bytes]) -> list[str]:
-        enqueued = app.client.enqueue(app.client.new_encoded_jobs(type, raws, given))
+    def enqueue(raw: bytes) -> str:
+        enqueued = app.client.enqueue(app.client.new_encoded_jobs(type, [raw], given))
         if enqueued.queue is None:
             output.hint("A pending or active job has this dedupe key, so nothing was added. This is its id.")
-        return enqueued.ids
+        return enqueued.ids[0]
 
-    inputs.store_payloads("job", payload, file, enqueue, allow_nul=True)
+    def load(batches: Batches) -> FileLoad:
+        return app.stores.jobs.add_file(
+            batches,
+            (type, given),
+            lambda raws: app.client.plan(app.client.new_encoded_jobs(type, raws, given)),
+        )
+
+    inputs.store_payloads("job", payload, file, enqueue, load, allow_nul=True)
     if warning := names.unhandled(app.stores, type, queue):
         output.say((warning, WARN))
 
@@ -131,9 +148,9 @@ def show(id: Id) -> None:
     Example:
       seqctl jobs show 42
     """
-    app, shelf = _open()
-    job: JobRecord = KIND.one(shelf, id)
-    now, pause = shelf.now(), app.stores.pauses()["jobs"].get(job.queue)
+    app, store = _open()
+    job: JobRecord = KIND.one(store, id)
+    now, pause = store.now(), app.stores.pauses()["jobs"].get(job.queue)
     cause = job.error and cause_of(job.error).id
     if flags.given.json:
         output.show_json(job.as_json() | {"cause": cause})
@@ -155,6 +172,7 @@ def show(id: Id) -> None:
         ("Created", views.moment(job.created_at, now)),
         ("Next run", views.moment(job.run_at, now) if job.state == "pending" else None),
         ("Expires", views.moment(job.expires_at, now) if job.state == "pending" else None),
+        ("Edited", views.moment(job.edited_at, now)),
         ("Failed", views.moment(job.gave_up_at, now)),
         ("Cause", cause),
     ]
@@ -178,8 +196,8 @@ def why(id: Id) -> None:
     Example:
       seqctl jobs why 42
     """
-    app, shelf = _open()
-    job: JobRecord = KIND.one(shelf, id)
+    app, store = _open()
+    job: JobRecord = KIND.one(store, id)
     found = reasons(app.stores, job)
     if flags.given.json:
         listed = [{"reason": reason.code, "text": reason.text, "command": reason.command} for reason in found]
@@ -194,7 +212,8 @@ def why(id: Id) -> None:
 def retry(chosen: selecting.Chosen, write: Write, rate: changing.Rate = None) -> None:
     """Make failed jobs pending again, with all their attempts.
 
-    Each keeps its id, and its place among the jobs of its order key.
+    Each keeps its id, and its place among the jobs of its order key. A job stays failed if another has its dedupe
+    key, unless it is the only id given.
 
     Example:
       seqctl jobs retry --error 'HTTP 503' --rate 20/s
@@ -203,7 +222,37 @@ def retry(chosen: selecting.Chosen, write: Write, rate: changing.Rate = None) ->
         raise InvalidInputError(
             "Only failed jobs can be retried. For a job that waits, see: seqctl jobs why ID"
         )
-    changing.retry(KIND, "retry", chosen, write, rate)
+    step_ms, named = changing.step_ms(rate), len(set(chosen.selection.ids or ())) == 1
+    act = partial(changes.retry, step_ms=step_ms, named=named)
+    changing.apply(KIND, changing.Change("retry", act, only_state="failed", step_ms=step_ms), chosen, write)
+
+
+@flags.command(commands)
+def edit(
+    id: Id,
+    payload: editing.NewPayload = None,
+    retry: Annotated[bool, typer.Option("--retry", help="Then retry it. It must have failed.")] = False,
+) -> None:
+    """Replace the payload of a pending or failed job.
+
+    It refuses if the job was started or changed meanwhile, and then keeps your edit in a file.
+
+    Example:
+      seqctl jobs edit 42 '{{"to": "ada@example.com"}}' --retry
+    """
+    _, store = _open()
+    job: JobRecord = KIND.one(store, id)
+    if job.state == "active":
+        raise SeqctlError(
+            f"Job {job.id} is active, so nothing changed. Edit it once it is pending or failed."
+        )
+    if retry and job.state != "failed":
+        raise SeqctlError(f"Job {job.id} is {job.state}, not failed, so nothing changed. Leave out --retry.")
+    with editing.new_payload(job, payload, KIND.command, allow_nul=True) as raw:
+        replace_payload(store, job, raw)
+    with editing.after_edit(f"job {job.id}"):
+        retried = retry and bool(sum(store.retry(Scope([job.number]))))
+    report(f"Edited {'and retried ' * retried}job {job.id}.", id=job.id, edited=True, retried=retried)
 
 
 @flags.command(commands)
@@ -217,36 +266,40 @@ def promote(
       seqctl jobs promote 42 --priority 10
     """
     options.check_all({"priority": priority}, options.ENQUEUE)
-    app, shelf = _open()
+    app, store = _open()
     if not app.stores.jobs.promote(id, priority):
-        job: JobRecord = KIND.one(shelf, id)
+        job: JobRecord = KIND.one(store, id)
         raise SeqctlError(f"Job {job.id} is {job.state}, not pending, so nothing changed.")
     report(f"Job {id} is due now.", id=id, promoted=True)
 
 
-def _finish_detached(id: str, finish: Callable[[App], bool]) -> JobRecord | None:
+def _finish_detached(id: str, external_id: str | None, finish: Callable[[App], bool]) -> JobRecord | None:
     """Returns the job as it is afterwards."""
-    app, shelf = _open()
+    app, store = _open()
     if not finish(app):
-        job: JobRecord = KIND.one(shelf, id)
+        job: JobRecord = KIND.one(store, id)
+        if job.external_id is not None and external_id not in (None, job.external_id):
+            raise SeqctlError(f"Job {job.id} now waits for another external id, so nothing changed.")
         raise SeqctlError(f"Job {job.id} is {job.state}, not detached, so nothing changed.")
     return app.stores.jobs.get(id)
 
 
 @flags.command(commands)
-def complete(id: Id) -> None:
+def complete(id: Id, external_id: ExternalId = None) -> None:
     """Finish a detached job.
 
     Example:
       seqctl jobs complete 42
     """
-    _finish_detached(id, lambda app: app.complete(id))
+    _finish_detached(id, external_id, lambda app: app.complete(id, external_id=external_id))
     report(f"Completed job {id}.", id=id, completed=True)
 
 
 @flags.command(commands)
 def fail(
-    id: Id, error: Annotated[str | None, typer.Option(metavar="TEXT", help="What went wrong.")] = None
+    id: Id,
+    error: Annotated[str | None, typer.Option(metavar="TEXT", help="What went wrong.")] = None,
+    external_id: ExternalId = None,
 ) -> None:
     """Fail the attempt of a detached job.
 
@@ -255,6 +308,6 @@ def fail(
     Example:
       seqctl jobs fail 42 --error 'upload was rejected'
     """
-    job = _finish_detached(id, lambda app: app.fail(id, error))
+    job = _finish_detached(id, external_id, lambda app: app.fail(id, error, external_id=external_id))
     state = job.state if job else "finished"
     report(f"Failed the attempt. Job {id} is now {state}.", id=id, state=state)

@@ -4,10 +4,11 @@ import json
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import IO, TYPE_CHECKING, Any
 
 from seqctl.cli import streams
+from seqctl.db.batches import by_weight
 from seqctl.policy.text import printable, redact
 
 if TYPE_CHECKING:
@@ -67,12 +68,12 @@ def _write(stream: IO[str], lines: Iterable[Line]) -> bool:
         for line in lines:
             terminal.print(styled(line), soft_wrap=True)
         return True
-    return _put(stream, ("".join(f"{plain(line)}\n" for line in batch) for batch in _batches(lines)))
+    return _put(stream, _joined(f"{plain(line)}\n" for line in lines))
 
 
-def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, 50)), [])
+def _joined(texts: Iterable[str]) -> Iterator[str]:
+    """Chunks to write, each of a few lines: fewer if they are long, since a payload may have 1 MiB."""
+    return map("".join, by_weight(texts, len, 50))
 
 
 def show(lines: Iterable[Line]) -> bool:
@@ -101,11 +102,15 @@ def show_json(value: Any) -> bool:
 def show_json_array(items: Iterable[Any]) -> None:
     """One array, with an item on each line, written as the items come."""
     separator = "["
-    for batch in _batches(items):
-        if not _put(sys.stdout, [separator + ",\n ".join(map(json.dumps, batch))]):
-            return
-        separator = ",\n "
-    _put(sys.stdout, ["[]\n" if separator == "[" else "]\n"])
+
+    def texts() -> Iterator[str]:
+        nonlocal separator
+        for item in items:
+            yield separator + json.dumps(item)
+            separator = ",\n "
+        yield "[]\n" if separator == "[" else "]\n"
+
+    _put(sys.stdout, _joined(texts()))
 
 
 def width() -> int | None:
@@ -150,7 +155,7 @@ def table(
 ) -> Iterator[Line]:
     """Aligned columns, measured on the first rows. On a terminal, those in `cut` shrink to fit it."""
     escaped = (_spans(list(row)) for row in chain([[(header, TITLE) for header in headers]], rows))
-    first = list(islice(escaped, _MEASURED_ROWS))
+    first = next(by_weight(escaped, lambda row: sum(len(text) for text, _ in row), _MEASURED_ROWS))
     widths = [max(_cells(row[index][0]) for row in first) for index in range(len(headers))]
     flexible = [index for index, header in enumerate(headers) if header in cut]
     columns = width()

@@ -13,8 +13,13 @@ _BAR_FROM = 200
 
 
 @contextmanager
-def progress(doing: str, total: int, rest: str) -> Iterator[Advance]:
-    """Call what it yields after each batch. `rest` says what an early end leaves."""
+def progress(
+    doing: str, total: int, rest: str | Callable[[], str], *, closing: object = None
+) -> Iterator[Advance]:
+    """Call what it yields after each batch. `rest` says what an early end leaves.
+
+    If `closing` is a generator, it is closed at the end, so that one that was interrupted frees its locks at once.
+    """
     done = interrupts = 0
 
     def on_interrupt(number: int, frame: object) -> None:
@@ -33,6 +38,7 @@ def progress(doing: str, total: int, rest: str) -> Iterator[Advance]:
 
     try:
         with ExitStack() as stack:
+            stack.callback(getattr(closing, "close", lambda: None))
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, on_interrupt))
             bar = None
             if sys.stderr.isatty() and total >= _BAR_FROM:
@@ -42,18 +48,19 @@ def progress(doing: str, total: int, rest: str) -> Iterator[Advance]:
                 task = bar.add_task(doing, total=total)
             yield advance
     except BaseException:
-        output.say(f"Stopped after {done:,} of {total:,}. {rest}")
+        output.say(
+            *output.wrapped(f"Stopped after {done:,} of {total:,}. {rest() if callable(rest) else rest}")
+        )
         raise
 
 
-def run_batches(doing: str, total: int, batches: Iterable[int], rest: str = "The rest are untouched.") -> int:
+def run_batches(
+    doing: str, total: int, batches: Iterable[int], rest: str | Callable[[], str] = "The rest are untouched."
+) -> int:
     """Returns the sum of what the batches changed."""
     changed = 0
-    try:
-        with progress(doing, total, rest) as advance:
-            for count in batches:
-                changed += count
-                advance(count)
-    finally:
-        getattr(batches, "close", lambda: None)()  # lets an interrupted generator tidy up now
+    with progress(doing, total, rest, closing=batches) as advance:
+        for count in batches:
+            changed += count
+            advance(count)
     return changed

@@ -1,19 +1,18 @@
 """seqctl queues"""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from shlex import quote
 from typing import Annotated, Any
 
 import typer
 
-from seqctl.admin import move as bulk
-from seqctl.cli import flags, inputs, output, views
+from seqctl.admin.move import WAIT_MS
+from seqctl.admin.purge import Purge
+from seqctl.cli import flags, inputs, moving, output, views
 from seqctl.cli.progress import run_batches
 from seqctl.cli.watch import Watch, watch
 from seqctl.cli.writes import Write, report, write_flags
-from seqctl.db import dsn
 from seqctl.db.parameters import to_json
 from seqctl.errors import InvalidInputError, NotFoundError
 from seqctl.messages.driver import Driver, Stored
@@ -23,7 +22,6 @@ from seqctl.monitor.trends import Trends
 from seqctl.policy import options, payloads
 from seqctl.policy.text import plural, storable
 from seqctl.policy.units import format_age, format_duration
-from seqctl.stores import Stores
 from seqctl.worker.registry import WorkerRegistry
 
 commands = flags.new_app(no_args_is_help=True)
@@ -108,13 +106,18 @@ def pause(
         names.require(
             app.stores, app.settings, queue=queue, advice=" To pause it ahead of its first use, add --force."
         )
-    if app.stores.backend == "memory" and not force and not names.has_jobs(app.stores, queue):
+    only_jobs = app.stores.messages_are_private
+    of_messages = queue in options.BUILT_IN_QUEUES or queue in app.settings.queues or not force
+    if only_jobs and of_messages and not names.has_jobs(app.stores, queue):
         raise InvalidInputError(
             f"{queue} has no jobs, and with SEQ_QUEUE=memory no command can pause messages."
         )
     app.stores.pause(queue, for_ms, reason and storable(reason, 200))
     until = f"for {format_duration(for_ms)}" if for_ms is not None else f"until: seqctl queues resume {queue}"
-    report(f"Paused {queue} {until}", queue=queue, paused=True, for_ms=for_ms, reason=reason)
+    what = f"the jobs of {queue}, and none of its messages," if only_jobs else queue
+    report(
+        f"Paused {what} {until}", queue=queue, paused=True, for_ms=for_ms, reason=reason, only_jobs=only_jobs
+    )
 
 
 @flags.command(commands)
@@ -136,6 +139,8 @@ def send(
 ) -> None:
     """Send a message and print its id.
 
+    If a --file is interrupted, run the same command again: it goes on from where it stopped.
+
     Example:
       seqctl queues send seq_email '{{"v": 1, "run_id": "r1"}}'
     """
@@ -143,13 +148,23 @@ def send(
     app = flags.connect(messages=True)
     warning = names.misspelt_queue(app.stores, app.settings, queue)
     inputs.store_payloads(
-        "message", payload, file, lambda raws: app.driver.insert(queue, raws, delay_us), allow_nul=False
+        "message",
+        payload,
+        file,
+        lambda raw: app.driver.insert(queue, [raw], delay_us)[0],
+        lambda batches: app.driver.send_file(queue, batches, delay_us),
+        allow_nul=False,
     )
     if warning:
         output.say((warning, output.WARN))
 
 
-def _table(messages: Sequence[Stored]) -> Iterator[output.Line]:
+def _as_json(message: Stored) -> dict[str, Any]:
+    payload = payloads.readable(message.raw)
+    return {"id": message.id, "queue": message.queue, "payload": payload, "read_count": message.read_count}
+
+
+def _table(messages: Iterable[Stored]) -> Iterator[output.Line]:
     def visible(message: Stored) -> str:
         age = format_age(abs(message.due_in_us) / 1000)
         return f"in {age}" if message.due_in_us > 0 else f"{age} ago"
@@ -171,18 +186,16 @@ def peek(
       seqctl queues peek seq_email
     """
     app = flags.connect(messages=True)
-    if not (messages := app.driver.peek(queue, limit + 1)):
+    found = chain.from_iterable(app.driver.peek_pages(queue, limit + 1))
+    if not (first := list(islice(found, 1))):
         names.require(app.stores, app.settings, queue=queue)
         output.say(f"{queue} has no messages.")
+    shown = islice(chain(first, found), limit)
     if flags.given.json:
-        output.show_json_array(
-            {"id": m.id, "queue": queue, "payload": payloads.readable(m.raw), "read_count": m.read_count}
-            | {"visible_in_ms": max(0, m.due_in_us // 1000)}
-            for m in messages[:limit]
-        )
-    elif messages:
-        output.show(_table(messages[:limit]))
-    if len(messages) > limit:
+        output.show_json_array(_as_json(m) | {"visible_in_ms": max(0, m.due_in_us // 1000)} for m in shown)
+    elif first:
+        output.show(_table(shown))
+    if next(found, None):
         output.hint(f"Only the first {limit:,} are shown. Add --limit N for more.")
 
 
@@ -216,9 +229,18 @@ def read(
 
 
 def _change(id: str, done: str, change: Callable[[Driver], bool]) -> None:
-    if not change(flags.driver()):
-        raise NotFoundError(f"No message {id[:40]}: deleted, dead or never existed.")
-    report(f"{done.capitalize()} message {id}.", id=id, **{done: True})
+    """Shows the message, because jobs and messages both count from 1 and the id may have been a job's."""
+    driver = flags.driver()
+    found = list(driver.find([id.strip()]))
+    if not change(driver):
+        advice = driver.dead.id_advice(id.strip())
+        raise NotFoundError(f"No message {id[:40]}: deleted, dead or never existed.{advice}")
+    if not found:  # its body was missing
+        report(f"{done.capitalize()} message {id}.", id=id, **{done: True})
+        return
+    report(f"{done.capitalize()} message {id} of {found[0].queue}.", **_as_json(found[0]), **{done: True})
+    if not flags.given.json:
+        output.show([views.payload(found[0].raw)])
 
 
 @flags.command(commands)
@@ -234,7 +256,7 @@ def release(id: Id, delay: inputs.Delay = None) -> None:
 
 @flags.command(commands)
 def delete(id: Id) -> None:
-    """Delete a message.
+    """Delete a message, and print it.
 
     Example:
       seqctl queues delete 42
@@ -261,22 +283,22 @@ def purge(queue: Queue, write: Write) -> None:
       seqctl queues purge seq_signals --dry-run
     """
     app = flags.connect(messages=True)
-    numbers, sample = bulk.choose(app.driver, queue)
-    if not numbers:
+    chosen = Purge(app.driver, queue)
+    if not chosen.count:
         names.require(app.stores, app.settings, queue=queue)
-    what, purged = f"{plural(len(numbers), 'message')} of {queue}", 0
-    if numbers and write.confirm(f"delete {what}", [f"{what}:", *_table(sample)]):
-        purged = run_batches("Purge", len(numbers), bulk.purge(app.driver, numbers))
+    what, purged = f"{plural(chosen.count, 'message')} of {queue}", 0
+    if chosen.count and write.confirm(f"delete {what}", [f"{what}:", *_table(chosen.sample)]):
+        purged = run_batches("Purge", chosen.count, chosen.run())
     text = (
         f"Would delete {what}. Nothing changed." if write.dry_run else f"Deleted {plural(purged, 'message')}."
     )
-    skipped = 0 if write.dry_run else len(numbers) - purged
+    skipped = 0 if write.dry_run else chosen.count - purged
     text += f" Skipped {skipped:,}: finished meanwhile." * bool(skipped)
-    if not numbers and app.stores.layout().version and names.has_jobs(app.stores, queue):
+    if not chosen.count and app.stores.layout().version and names.has_jobs(app.stores, queue):
         output.hint(
             f"{queue} is a queue of jobs. To delete those: seqctl jobs remove -q {quote(queue)} --state pending"
         )
-    report(text, matched=len(numbers), changed=purged, purged=purged, skipped=skipped, dry_run=write.dry_run)
+    report(text, matched=chosen.count, changed=purged, purged=purged, skipped=skipped, dry_run=write.dry_run)
 
 
 @flags.command(commands)
@@ -285,51 +307,23 @@ def move(
     write: Write,
     to: Annotated[str, typer.Option(metavar="DSN", help="A Postgres, Redis or SQLite DSN.")],
     queues: Queues = None,
+    wait: Annotated[
+        str | None, typer.Option(metavar="D", help="How long to wait for what is in flight. Default: 10s.")
+    ] = None,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force", help="Also take what is in flight, or bound for another store. It may run twice."
+        ),
+    ] = False,
 ) -> None:
     """Move messages and dead letters to another backend.
 
-    They keep their delays and read counts, and take new ids. If it is killed, run it again: nothing is lost,
-    though one batch may arrive twice.
+    They keep their delays and read counts, and take new ids. Each arrives once. What a worker is running stays
+    with it, and if any is left, the exit code is 1. If a move is killed, run it again.
 
     Example:
       seqctl queues move --to redis://localhost:6379 --dry-run
     """
-    app = flags.connect(messages=True)
-    place: Any = {"db_dsn": to, "backend": None}
-    if dsn.kind_of(to) == "redis":
-        place = {"db_dsn": None, "backend": "redis", "redis_dsn": to}
-    stores = Stores(replace(app.settings, **place))
-    source, target = app.driver, stores.driver
-    if target.label == source.label:
-        raise InvalidInputError("--to names the store that the messages are already in.")
-    stores.layout()
-    target.queues()  # fails now, rather than after the question, if it cannot be reached
-    for queue in queues or ():
-        names.require(app.stores, app.settings, queue=queue)
-    counts = {
-        queue: count for queue, count in sorted(source.counts().items()) if not queues or queue in queues
-    }
-    live, dead = sum(c.depth for c in counts.values()), sum(c.dead for c in counts.values())
-    what = f"{plural(live, 'message')} and {plural(dead, 'dead letter')} to {target.label}"
-    rows = ([queue, output.count(count.depth), output.count(count.dead)] for queue, count in counts.items())
-    moved = 0
-    if counts and write.confirm(
-        f"move {what}", output.table(["QUEUE", "DEPTH", "DEAD"], rows, right=["DEPTH", "DEAD"])
-    ):
-        for queue, pause in source.pauses().items():  # or the new backend's workers would start on it
-            if not queues or queue in queues:
-                left_ms = pause.until and max(1, (pause.until - source.dead.now()) / 1000)
-                stores.pause(queue, left_ms, pause.reason)
-        batches = chain.from_iterable(
-            chain(
-                bulk.move_messages(source, target, q, c.depth),
-                bulk.move_dead_letters(source, target, q, c.dead),
-            )
-            for q, c in counts.items()
-        )
-        moved = run_batches("Move", live + dead, batches, "Run it again for the rest.")
-    text = f"Would move {what}. Nothing changed." if write.dry_run else f"Moved {what}."
-    if not write.dry_run and moved != live + dead:
-        text = f"Moved {moved:,} of {what}. Workers, producers or another move changed the queues meanwhile, "
-        text += "so some may have arrived twice."
-    report(text, matched=live + dead, changed=moved, moved=moved, dry_run=write.dry_run)
+    wait_ms = inputs.duration(wait)
+    moving.move(queues or (), to, write, wait_ms=WAIT_MS if wait_ms is None else wait_ms, force=force)

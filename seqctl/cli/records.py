@@ -9,11 +9,12 @@ from typing import Annotated
 
 import typer
 
-from seqctl.admin import transfer
+from seqctl.admin import export as exporting
+from seqctl.admin import importing
 from seqctl.admin.selection import group_by_cause
 from seqctl.cli import changing, flags, inputs, output, views
-from seqctl.cli.progress import progress
-from seqctl.cli.selecting import Chosen, Kind
+from seqctl.cli.progress import run_batches
+from seqctl.cli.selecting import Chosen, Kind, S
 from seqctl.cli.writes import Write, report, write_flags
 from seqctl.errors import NotFoundError
 from seqctl.policy.text import plural
@@ -22,31 +23,31 @@ from seqctl.records import Record
 LIST_LIMIT = 50
 
 
-def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
+def add_shared_commands(commands: typer.Typer, kind: Kind[S]) -> None:
     gave_up = f"{kind.default_state or ''} {kind.noun}s".strip()
-    words = {"group": kind.command, "nouns": f"{kind.noun}s", "gave_up": gave_up}
+    words = {"group": kind.command, "nouns": f"{kind.noun}s", "gave_up": gave_up, "order": kind.list_order}
     selecting = flags.sharing(chosen=kind.select_flags)
 
     @flags.command(commands, "list", **words)
     @selecting
     def list_(chosen: Chosen) -> None:
-        """List {nouns} by id (on Redis, queue by queue, as they died).
+        """List {nouns} {order}.
 
         Shows 50 unless --limit or --all is given.
 
         Example:
           seqctl {group} list --error timeout --since 2h
         """
-        app, shelf = kind.open()
+        app, store = kind.open()
         limit = chosen.selection.limit or (None if chosen.all or chosen.selection.ids else LIST_LIMIT)
-        records = kind.records(app, shelf, replace(chosen.selection, limit=limit and limit + 1))
+        records = kind.records(app, store, replace(chosen.selection, limit=limit and limit + 1))
         first = list(islice(records, 1))
         errors: list[NotFoundError] = []
         shown = islice(_until_missing(chain(first, records), errors), limit)
         if flags.given.json:
             output.show_json_array(record.as_json() for record in shown)
         elif first:
-            output.show(kind.table(shown, shelf.now()))
+            output.show(kind.table(shown, store.now()))
         else:
             output.say(
                 f"No {kind.noun} matches." if chosen.selection.filtered else f"There are no {kind.noun}s."
@@ -66,13 +67,13 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
         Example:
           seqctl {group} causes --since 1h
         """
-        app, shelf = kind.open()
-        groups = group_by_cause(kind.records(app, shelf, kind.given_up(chosen.selection)))
+        app, store = kind.open()
+        groups = group_by_cause(kind.records(app, store, kind.given_up(chosen.selection)))
         if flags.given.json:
             output.show_json_array(group.as_json() for group in groups)
         elif groups:
             shown = groups if chosen.all else groups[:LIST_LIMIT]
-            output.show(views.causes(shown, shelf.now()))
+            output.show(views.causes(shown, store.now()))
             if len(shown) < len(groups):
                 output.hint(
                     f"Only the first {len(shown)} of {len(groups):,} causes are shown. Add --all for more."
@@ -92,60 +93,51 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
     ) -> None:
         """Write {gave_up} as JSON Lines.
 
+        A file gets its name only when it is whole. Import notices an export that was cut short.
+
         Example:
           seqctl {group} export --since 1d -o saved.jsonl
         """
-        app, shelf = kind.open()
-        records = kind.records(app, shelf, kind.given_up(chosen.selection))
+        app, store = kind.open()
+        records = kind.records(app, store, kind.given_up(chosen.selection))
         if file == "-":
-            output.hint(f"Exported {plural(len(transfer.export(records, sys.stdout.buffer)), kind.noun)}.")
+            output.hint(
+                f"Exported {plural(exporting.to_stream(store, records, sys.stdout.buffer), kind.noun)}."
+            )
         else:
-            count = len(transfer.export_to(records, Path(file)))
+            count = len(exporting.to_file(store, records, Path(file)))
             report(f"Exported {plural(count, kind.noun)} to {file}.", exported=count, file=file)
 
     @flags.command(commands, "import", **words)
     def import_(
         file: Annotated[str, typer.Argument(metavar="F", help="An export; - is stdin.")],
         again: Annotated[
-            bool, typer.Option("--again", help="Also add those that were imported before.")
+            bool, typer.Option("--again", help="Also add those that have gone, or were imported before.")
         ] = False,
+        partial: Annotated[bool, typer.Option("--partial", help="Accept a file that was cut short.")] = False,
     ) -> None:
-        """Read back an export, into this store or another.
+        """Restore an export, into this store or another.
 
-        Those still in the store take their edited payloads, and the rest are added under new ids. Importing
-        a file twice adds nothing.
+        What `remove --export` took, or another store has, is added under new ids. What is still here takes the
+        file's payload. What has gone since a plain export is skipped. Importing a file twice adds nothing.
 
         Example:
           seqctl {group} import saved.jsonl
         """
-        app, shelf = kind.open()
-        if app.stores.messages_in_db:
-            app.stores.database("Imports")
-        importing = transfer.Import(shelf, again=again)
+        _, store = kind.open()
         with (
-            inputs.checked_file(file, importing.parse) as (total, batches),
-            progress(
-                "Import",
-                total,
-                "With --again, a second run adds these again."
-                if again
-                else "Run it again for the rest: nothing is doubled.",
-            ) as advance,
+            inputs.opened(file) as (stream, name),
+            importing.prepare(store, stream, name, again=again, partial=partial) as (lines, lacks_end),
         ):
-            for batch in batches:
-                importing.store(batch)
-                advance(len(batch))
-            importing.finish()
-        tally = importing.tally
-        added = plural(tally["added"], kind.noun)
-        report(f"Added {added}, updated {tally['updated']:,}, skipped {tally['skipped']:,}.", **tally)
-        if others := tally["skipped"] - importing.seen_before:
-            output.hint(f"{others:,} in the store: running, or with that payload. Nothing else is edited.")
-        if importing.seen_before:
-            output.hint(
-                f"{importing.seen_before:,} imported before: here under new ids, or done or removed since. "
-                "To edit those that are here, export them again. To add them all the same, use --again."
+            rest = "Run it again for the rest: nothing is doubled."
+            run_batches(
+                "Import", lines.total, lines.run(), "A second --again adds these again." if again else rest
             )
+        _report_import(lines.tally, kind.noun)
+        if lacks_end:
+            output.hint(f"{name} lacks the last line of its export: it was filtered, or cut short.")
+        if not lines.total:
+            output.hint(f"{name} is empty: its export matched nothing, or was cut short.")
 
     @flags.command(commands, **words)
     @flags.sharing(chosen=kind.select_flags, write=write_flags)
@@ -162,6 +154,19 @@ def add_shared_commands(commands: typer.Typer, kind: Kind) -> None:
           seqctl {group} remove --error 'HTTP 410' --export gone.jsonl
         """
         changing.remove(kind, chosen, write, export)
+
+
+def _report_import(tally: importing.Tally, noun: str) -> None:
+    text = f"Added {plural(tally.added, noun)}, updated {tally.updated:,}, skipped {tally.skipped:,}."
+    report(text, added=tally.added, updated=tally.updated, skipped=tally.skipped)
+    if tally.unchanged:
+        output.hint(f"{tally.unchanged:,} still in the store: with that payload already, or running.")
+    if tally.gone:
+        output.hint(f"{tally.gone:,} gone since the export: done, retried, moved or removed.")
+    if tally.imported_before:
+        output.hint(f"{tally.imported_before:,} imported before.")
+    if tally.gone or tally.imported_before:
+        output.hint("To add those all the same, use --again.")
 
 
 def _until_missing(records: Iterator[Record], errors: list[NotFoundError]) -> Iterator[Record]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import typer
 
@@ -11,10 +11,11 @@ from seqctl.app import App
 from seqctl.cli import inputs, output
 from seqctl.errors import InvalidInputError, NotFoundError
 from seqctl.monitor import names
-from seqctl.policy.ids import NumberSet, number_of
+from seqctl.policy.ids import NumberSet
 from seqctl.records import AdminStore, Record
 
-Once = list[str] | None  # a list, to see a repeat: the parser would keep only the last
+S = TypeVar("S", bound=AdminStore)
+Once = list[str] | None  # a list, so that a repeated flag can be refused: the parser would keep only the last
 
 
 class Chosen(NamedTuple):
@@ -56,42 +57,43 @@ def once(**flags: Once) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Kind:
+class Kind(Generic[S]):
     """What differs between dead letters and jobs."""
 
     command: str
     noun: str
     missing: str  # what an unknown id means
     select_flags: Callable[..., Chosen]
-    open: Callable[[], tuple[App, AdminStore]]
+    open: Callable[[], tuple[App, S]]
     table: Callable[[Iterable[Any], int], Iterator[output.Line]]
     default_state: str | None = None
+    list_order: str = "by id"
 
     def given_up(self, selection: Selection) -> Selection:
-        """Unless ids or a state say otherwise, a command means what has given up."""
+        """Without ids or --state, a command is about failed jobs, not all of them."""
         return selection if selection.ids or selection.state else replace(selection, state=self.default_state)
 
-    def records(self, app: App, shelf: AdminStore, selection: Selection) -> Iterator[Record]:
+    def records(self, app: App, store: AdminStore, selection: Selection) -> Iterator[Record]:
         """Raises at the end if an id was not found, or if nothing matched because a name is misspelt."""
         seen, found = NumberSet(), False
-        for record in selection.records(shelf):
+        for record in selection.records(store):
             found = True
             if selection.ids:
-                seen.add(record.number)
+                seen.add(hash(record.id))
             yield record
         if not found:
             names.require(app.stores, app.settings, queue=selection.queue, type=selection.type)
         if selection.ids and not selection.narrowed:
-            self.refuse_missing([id for id in selection.ids if number_of(id) not in seen])
+            self.refuse_missing(store, [id for id in selection.ids if hash(id.strip()) not in seen])
 
-    def refuse_missing(self, ids: Sequence[str]) -> None:
+    def refuse_missing(self, store: AdminStore, ids: Sequence[str]) -> None:
         if ids:
             shown = ", ".join(id[:40] for id in ids[:5]) + (
                 f" and {len(ids) - 5:,} more" if len(ids) > 5 else ""
             )
-            raise NotFoundError(f"No {self.noun} {shown}: {self.missing}.")
+            raise NotFoundError(f"No {self.noun} {shown}: {self.missing}.{store.id_advice(ids[0])}")
 
-    def one(self, shelf: AdminStore, id: str) -> Any:
-        record = next(Selection([id]).records(shelf), None)
-        self.refuse_missing([] if record else [id])
+    def one(self, store: AdminStore, id: str) -> Any:
+        record = next(Selection([id]).records(store), None)
+        self.refuse_missing(store, [] if record else [id])
         return record

@@ -96,7 +96,7 @@ def workers(records: Sequence[WorkerRecord]) -> Iterator[Line]:
     def cells(worker: WorkerRecord) -> list[Span]:
         report = worker.report
         slots = [slots for slots in report.slots if slots.kind != "schedules"]
-        running = ", ".join(f"{r.name} {r.id.lstrip('0')} ({format_age(r.age_ms)})" for r in report.running)
+        running = ", ".join(f"{r.name} {r.id} ({format_age(r.age_ms)})" for r in report.running)
         if worker.lost:
             doing: Span = (running and f"was running {running}", DIM)
         else:

@@ -111,7 +111,11 @@ class Database(ABC):
 
     @abstractmethod
     def read_only(self) -> AbstractContextManager[Any]:
-        """An ordinary connection that cannot write, for users' SQL. Parameters are `$1`, or `?` on SQLite."""
+        """An ordinary connection that cannot write, for users' SQL."""
+
+    @abstractmethod
+    def stream(self, conn: Any, sql: str, params: Sequence[Any]) -> Any:
+        """The rows of a query on such a connection, fetched as they are used. Close it. Parameters are `$1`."""
 
     @abstractmethod
     def translate_error(self, error: Exception) -> StoreError | None:

@@ -148,6 +148,9 @@ class Postgres(Database):
             conn.execute("set local statement_timeout = '2min'")
             yield conn
 
+    def stream(self, conn: Any, sql: str, params: Sequence[Any]) -> Any:
+        return conn.cursor().stream(sql, params)
+
     def translate_error(self, error: Exception) -> StoreError | None:
         if not isinstance(error, psycopg.Error):
             return None

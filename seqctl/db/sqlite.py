@@ -242,6 +242,10 @@ class Sqlite(Database):
             connection.execute("pragma query_only = on")
             yield connection
 
+    def stream(self, conn: Any, sql: str, params: Sequence[Any]) -> Any:
+        conn.execute("pragma temp_store = file")  # the query may sort more than fits in memory
+        return conn.execute(sql, {str(number): value for number, value in enumerate(params, 1)})
+
     def translate_error(self, error: Exception) -> StoreError | None:
         if isinstance(error, FilesChangedError):
             return UnreachableError(f"{self.label} {error}")

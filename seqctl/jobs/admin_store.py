@@ -1,28 +1,27 @@
 """Stored jobs, for people and programs that look at them or step in."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, starmap
 from typing import Any, NamedTuple, cast
 
-from seqctl import imports
-from seqctl.db.batches import in_batches, in_pages
-from seqctl.db.parameters import to_json
-from seqctl.db.queries import Statement
+from seqctl.db.batches import by_weight, in_batches, in_pages, split_by_size
+from seqctl.db.file_loads import Batches, FileLoad, SqlLoad, Storing
+from seqctl.db.queries import Rows, Statement
 from seqctl.errors import InvalidInputError, LockedError
+from seqctl.imports import SqlLedger
 from seqctl.jobs.claims import heads_statement
-from seqctl.jobs.history import Failure, write_history
+from seqctl.jobs.parsing import parse_job
 from seqctl.jobs.partitions import Head
 from seqctl.jobs.record import STATES, JobRecord
-from seqctl.jobs.row import ACTIVE, ANY_STATE, PENDING
+from seqctl.jobs.row import ACTIVE, ANY_STATE, PENDING, JobRow
 from seqctl.jobs.store import REMOVED, JobStore, OrderKey, order_keys_of
 from seqctl.policy import options
 from seqctl.policy.backoff import MAX_DELAY_MS
-from seqctl.policy.ids import row_id
-from seqctl.policy.text import MAX_TRACEBACK_CHARS, storable
-from seqctl.policy.units import parse_time
-from seqctl.records import Scope, common_fields, count_field
+from seqctl.policy.ids import NumberSet, row_id
+from seqctl.records import Origin, Scope, sql_id_advice
+from seqctl.work.row import Settlement
 
 _STORED_STATES = {
     None: ANY_STATE,
@@ -51,16 +50,35 @@ class JobCounts(NamedTuple):
     lost_for_us: int | None
 
 
+class _DedupeKeys:
+    """Finds jobs that share a dedupe key within one bulk change, whose statement cannot see its own rows."""
+
+    def __init__(self) -> None:
+        self._seen = NumberSet()
+
+    def is_first(self, job: JobRow | JobRecord) -> bool:
+        if job.dedupe_key is None:
+            return True
+        key = hash((job.queue, job.type, job.dedupe_key))
+        if is_first := key not in self._seen:
+            self._seen.add(key)
+        return is_first
+
+
 class JobAdminStore:
-    """A `AdminStore`."""
+    """The `AdminStore` of jobs."""
 
     def __init__(self, store: JobStore) -> None:
+        self.ledger = SqlLedger(store.db, "job")
         self._store = store
         self._db = store.db
         self._queries = store.queries
 
     def now(self) -> int:
         return self._db.now()
+
+    def id_advice(self, id: str) -> str:
+        return sql_id_advice(id)
 
     def _scoped(self, name: str, scope: Scope, **params: Any) -> Statement:
         if name == "page" and scope.state in ("failed", "detached"):
@@ -71,12 +89,19 @@ class JobAdminStore:
         )
 
     def scan(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
-        def fetch(name: str, **params: Any) -> list[JobRecord]:
-            return list(starmap(JobRecord, self._db.rows(self._scoped(name, scope, **params))))
+        def rows(name: str, **params: Any) -> Rows:
+            return self._db.rows(self._scoped(name, scope, **params))
 
-        if scope.numbers is not None:
-            return in_batches(scope.numbers, lambda ids: fetch("by_id", ids=ids))
-        return in_pages(lambda after, limit: fetch("page", after=after, limit=limit), lambda job: job.number)
+        def load(ids: list[int]) -> list[JobRecord]:
+            return list(starmap(JobRecord, rows("by_id", ids=ids)))
+
+        if scope.numbers is None:
+            sizes = in_pages(lambda after, limit: rows("page", after=after, limit=limit))
+        elif len(scope.numbers) == 1:
+            return iter([load(list(scope.numbers))])
+        else:
+            sizes = in_batches(scope.numbers, lambda ids: rows("sizes_by_id", ids=ids))
+        return (load(ids) for page in sizes for ids in split_by_size(page))
 
     def get(self, id: object) -> JobRecord | None:
         number = row_id(id)
@@ -109,133 +134,105 @@ class JobAdminStore:
         return count
 
     def retry(self, scope: Scope, *, step_ms: float = 0) -> Iterator[int]:
+        """Make failed jobs pending, each due `step_ms` after the one before. A taken dedupe key is dropped."""
+        return (retried for retried, _ in self._retry(scope, step_ms, unless_key_taken=False))
+
+    def retry_unless_key_taken(self, scope: Scope, *, step_ms: float = 0) -> Iterator[tuple[int, int]]:
+        """Like `retry`, but at most one job of a dedupe key runs. Yields (retried, left failed) for each batch."""
+        return self._retry(scope, step_ms, unless_key_taken=True)
+
+    def _retry(self, scope: Scope, step_ms: float, *, unless_key_taken: bool) -> Iterator[tuple[int, int]]:
         done = 0
+        dedupe_keys = _DedupeKeys()  # across batches, as a job of an earlier one may have finished already
 
-        def retry(ids: list[int]) -> int:
+        def retry(ids: list[int]) -> tuple[int, int]:
+            nonlocal done
             rows = self._store.rows(ids, ["failed"], for_event="removed")
-            keys, first = order_keys_of(rows), {(r.queue, r.type, r.dedupe_key): r for r in reversed(rows)}
-            batch = {
-                row.id: (
-                    int(min(place * step_ms, MAX_DELAY_MS) * 1000),
-                    int(first[row.queue, row.type, row.dedupe_key] is row),
-                )
-                for place, row in enumerate(rows, done)
-            }
-            changes = [
-                *[self._queries("short_lock_timeout")] * bool(keys),
-                self._queries("retry", ids=list(batch), batch=batch),
-            ]
-            for _ in range(_LOCKED_TRIES if keys else 0):  # wait without the key locks, which workers need
-                with suppress(LockedError):
-                    return len(self._store.change(keys, *changes)[-1])
-                time.sleep(0.6)
-            return len(self._store.change(keys, *changes)[-1])
+            batch: dict[str, tuple[int, int]] = {}
+            for row in rows:
+                if (is_first := dedupe_keys.is_first(row)) or not unless_key_taken:
+                    batch[row.id] = (
+                        int(min((done + len(batch)) * step_ms, MAX_DELAY_MS) * 1000),
+                        int(is_first),
+                    )
+            statement = self._queries(
+                "retry", ids=list(batch), batch=batch, queue=None, unless_key_taken=unless_key_taken
+            )
+            retried = {str(id) for (id,) in self._change_keyed(order_keys_of(rows), statement)}
+            done += len(retried)
+            return len(retried), sum(row.dedupe_key is not None and row.id not in retried for row in rows)
 
-        for count in in_batches(scope.numbers or (), retry):
-            done += count
-            yield count
+        return in_batches(scope.numbers or (), retry)
+
+    def _change_keyed(self, keys: Collection[OrderKey], statement: Statement) -> Rows:
+        """If a caller's open transaction has a row locked, this waits without the key locks, which workers need."""
+        changes = [self._queries("short_lock_timeout"), statement] if keys else [statement]
+        for _ in range(_LOCKED_TRIES if keys else 0):
+            with suppress(LockedError):
+                return self._store.change(keys, *changes)[-1]
+            time.sleep(0.6)
+        return self._store.change(keys, *changes)[-1]
 
     def remove(self, scope: Scope) -> Iterator[int]:
         """A running job's worker finds out within a second, and sets `job.signal`."""
         states = _stored_states(scope)
+        return in_batches(scope.numbers or (), lambda ids: self._store.delete(ids, states, REMOVED))
 
-        def remove(ids: list[int]) -> int:
-            return self._store.delete(ids, states, REMOVED, self._queries("forget_imports", ids=ids))
+    def remove_exported(self, scope: Scope) -> Iterator[Sequence[int]]:
+        states, store_id = _stored_states(scope), self.ledger.store_id()
 
-        return in_batches(scope.numbers or (), remove)
+        def remove(ids: Sequence[int]) -> list[int]:
+            rows = self._store.rows(ids, states, for_event="removed")
+            tokens = {row.id: row.token for row in rows}
+            # Keys are locked before rows, as everywhere, or this could deadlock with a worker.
+            before = [self._queries("lock_keys", keys=sorted(order_keys_of(rows)))]
+            before.append(self._queries("mark_removed", ids=tokens.keys(), tokens=tokens, store=store_id))
+            removed = self._store.settle_and_wake([Settlement(row, REMOVED) for row in rows], *before)
+            return [int(settlement.row.id) for settlement in removed]
+
+        return in_batches(
+            scope.numbers or (),
+            lambda ids: [
+                id for chunk in self._store.chunks(ids, for_event="removed") for id in remove(chunk)
+            ],
+        )
 
     def promote(self, id: object, priority: int | None = None) -> bool:
         """Make a pending job due now, with another priority if one is given. It keeps its turn in its key."""
         priority = None if priority is None else options.check("priority", priority)
         return bool(self._store.change((), self._queries("promote", id=row_id(id), priority=priority))[0])
 
-    def edit(self, payloads: Mapping[int, bytes]) -> int:
+    def edit(self, payloads: Mapping[int, bytes], *, as_of: JobRecord | None = None) -> int:
+        """A job that is running or detached is left as it is."""
+
         def edit(numbers: list[int]) -> int:
             texts = {number: payloads[number].decode() for number in numbers}
-            return len(self._db.rows(self._queries("edit", ids=numbers, payloads=texts)))
+            claims = as_of.claims if as_of else None
+            return len(self._db.rows(self._queries("edit", ids=numbers, payloads=texts, claims=claims)))
 
-        return sum(in_batches(list(payloads), edit))
+        return sum(map(edit, by_weight(payloads, lambda number: len(payloads[number]), 1000)))
+
+    def add_file(self, batches: Batches, destination: object, enqueueing: Storing) -> FileLoad:
+        """Prepare to enqueue encoded payloads so that, if this is interrupted, a second run doubles none."""
+        return SqlLoad(self._db, batches, destination, enqueueing)
 
     def parse(self, document: dict[str, Any]) -> JobRecord:
-        common = common_fields(document, "last_error", "failed_at", allow_nul=True)
-        if "type" not in document:
-            raise InvalidInputError("The key 'type' is missing. For dead letters, use: seqctl dead import")
-        names = ("type", "priority", "requires_network", "order_key", "dedupe_key", "external_id")
-        given = options.check_all({name: document.get(name) for name in names}, names)
-        if (state := str(document.get("state")).lower()) not in STATES:
-            raise InvalidInputError(f"state must be one of {', '.join(STATES)}.")
-        if state == "failed":
-            stage = "failed"
-        elif state != "pending" and "external_id" in given:
-            stage = "detached"
-        else:
-            stage = "new" if "order_key" in given else "ready"
-        run_at = parse_time(str(document.get("run_at") or document["created_at"]))
-        try:
-            overrides = options.check_all(document.get("overrides") or {}, options.OVERRIDES)
-            history = write_history([_failure(entry) for entry in document.get("history") or ()])
-        except (AttributeError, KeyError, TypeError):
-            raise InvalidInputError(
-                "overrides or history is not as export writes it. Leave it out."
-            ) from None
-        return JobRecord(
-            *common[:-1],
-            (common[-1] or run_at) if stage == "failed" else None,
-            options.check("type", document["type"]),
-            stage,
-            count_field(document, "attempts"),
-            run_at,
-            given.get("priority", 0),
-            int(given.get("requires_network", True)),
-            given.get("order_key"),
-            given.get("dedupe_key"),
-            given["external_id"] if stage == "detached" else None,
-            parse_time(str(document["expires_at"])) if document.get("expires_at") else None,
-            None,
-            to_json(overrides).decode() if overrides else None,
-            history,
-            parse_time(str(document["imported_at"])) if document.get("imported_at") else None,
-        )
+        return parse_job(document)
 
-    def restore(self, records: Sequence[JobRecord], *, once: bool) -> int:
-        def store(jobs: Sequence[JobRecord]) -> list[Statement]:
-            _drop_repeated_dedupe_keys(jobs)
-            self._refuse_second_holders(jobs)
+    def taken_keys(self, keys: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+        asked = self._queries("taken_order_keys", keys=list(starmap(OrderKey, keys)))
+        return {(queue, key) for queue, key in self._db.rows(asked)} if keys else set()
+
+    def restore(self, records: Mapping[Origin, JobRecord], *, again: bool = False) -> int:
+        def storing(new: list[Origin]) -> list[Statement]:
+            dedupe_keys = _DedupeKeys()
             rows = [
                 (j.queue, j.raw.decode(), j.error, j.created_at, j.gave_up_at, j.type, j.stage, j.attempts,
-                 j.run_at, j.priority, j.requires_network, j.order_key, j.dedupe_key, j.external_id,
-                 j.expires_at, j.overrides, j.history)
-                for j in jobs
+                 j.run_at, j.priority, j.requires_network, j.order_key,
+                 j.dedupe_key if j.stage == "failed" or dedupe_keys.is_first(j) else None,
+                 j.external_id, j.expires_at, j.overrides, j.history)
+                for j in map(records.__getitem__, new)
             ]  # fmt: skip
-            return [self._queries("wake_workers"), self._queries("restore", jobs=rows)]
+            return [self._queries("restore", jobs=rows, queue=None), self._queries("wake_workers")]
 
-        return imports.store_once(self._db, "job", records, store, once=once)
-
-    def _refuse_second_holders(self, jobs: Sequence[JobRecord]) -> None:
-        """A detached job cannot wait for its order key, and as a pending one it would run again."""
-        for job in jobs:
-            if job.stage == "detached" and job.order_key and self.first_of_key(job.queue, job.order_key):
-                raise InvalidInputError(
-                    f"Job {job.id} is detached, and jobs here have its order key. Import it when they are done."
-                )
-
-    def remember(self, records: Sequence[JobRecord]) -> None:
-        imports.remember(self._db, "job", records)
-
-
-def _drop_repeated_dedupe_keys(jobs: Sequence[JobRecord]) -> None:
-    holders: dict[tuple[str, ...], JobRecord] = {}
-    for job in jobs:
-        if (
-            job.dedupe_key
-            and job.stage != "failed"
-            and holders.setdefault((job.queue, job.type, job.dedupe_key), job) is not job
-        ):
-            job.dedupe_key = None
-
-
-def _failure(entry: Mapping[str, Any]) -> Failure:
-    error, trace = (
-        entry.get(key) and storable(str(entry[key]), MAX_TRACEBACK_CHARS) for key in Failure._fields[2:]
-    )
-    return Failure(parse_time(str(entry["at"])), count_field(entry, "attempt"), error, trace)
+        return self.ledger.import_once(dict.fromkeys(records), storing, again=again)

@@ -33,6 +33,7 @@ class JobRecord(Record):
     lease_until: int | None = None
     interruptions: int = 0
     claims: int = 0
+    edited_at: int | None = None
 
     @property
     def state(self) -> str:
@@ -44,8 +45,12 @@ class JobRecord(Record):
         return f"{self.queue} {self.type}"
 
     @property
-    def fingerprint(self) -> tuple[int, int]:
-        return (self.imported_at or self.created_at) // 1000, self.number
+    def stored_at_ms(self) -> int:
+        return (self.imported_at or self.created_at) // 1000
+
+    @property
+    def held_key(self) -> tuple[str, str] | None:
+        return (self.queue, self.order_key) if self.stage == "detached" and self.order_key else None
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -60,6 +65,7 @@ class JobRecord(Record):
             "external_id": self.external_id,
             "created_at": format_time(self.created_at),
             "imported_at": _time(self.imported_at),
+            "edited_at": _time(self.edited_at),
             "failed_at": _time(self.gave_up_at),
             "expires_at": _time(self.expires_at),
             "priority": self.priority,

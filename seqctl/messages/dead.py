@@ -1,25 +1,21 @@
 """Dead letters, whichever backend holds them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import count
-from random import SystemRandom
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from seqctl.errors import InvalidInputError
 from seqctl.policy import options, payloads
 from seqctl.policy.units import format_time
-from seqctl.records import Record, Scope, common_fields, count_field, shown_error
+from seqctl.records import Ledger, Origin, Record, Scope, common_fields, count_field, shown_error
 
 
 class DeadLetter(Record):
     read_count: int
 
     @property
-    def fingerprint(self) -> tuple[int, int]:
-        """The formats have no room to mark a copy, so its id does: see `_copy_ids`."""
-        return (self.gave_up_at or self.created_at) // 1000, self.number
+    def stored_at_ms(self) -> int:
+        return (self.gave_up_at or self.created_at) // 1000
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -34,21 +30,21 @@ class DeadLetter(Record):
 
 
 class DeadLetters(ABC):
-    """A `AdminStore`. A requeued dead letter takes a new id, so no late answer about the old one can touch it."""
+    """The `AdminStore` of a message backend."""
 
-    before_requeue: Callable[["DeadLetters", Scope], None] | None = None
+    ledger: Ledger
 
     def retry(self, scope: Scope, *, step_ms: float = 0, to: str | None = None) -> Iterator[int]:
+        """Requeue `scope.numbers`, each due `step_ms` after the one before. Yields how many each batch requeued.
+
+        Each takes a new id, so that no late answer about the old one can touch it.
+        """
         if to is not None:
             options.check("queue", to)
-        if self.before_requeue:
-            self.before_requeue(self, scope)
         return self._requeue(scope, step_ms * 1000, to)
 
-    @cached_property
-    def _copy_ids(self) -> Iterator[int]:
-        """From a random start that no sequence reaches, and that JavaScript and Lua still hold exactly."""
-        return count(SystemRandom().randrange(10**15, 9 * 10**15))
+    def taken_keys(self, keys: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+        return set()  # messages have no order keys
 
     def parse(self, document: dict[str, Any]) -> DeadLetter:
         fields = common_fields(document, "reason", "dead_at", allow_nul=False)
@@ -71,10 +67,13 @@ class DeadLetters(ABC):
     def remove(self, scope: Scope) -> Iterator[int]: ...
 
     @abstractmethod
-    def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int: ...
+    def remove_exported(self, scope: Scope) -> Iterator[Sequence[int]]: ...
 
     @abstractmethod
-    def remember(self, records: Sequence[DeadLetter]) -> None: ...
+    def restore(self, records: Mapping[Origin, DeadLetter], *, again: bool = False) -> int: ...
 
     @abstractmethod
-    def edit(self, payloads: Mapping[int, bytes]) -> int: ...
+    def edit(self, payloads: Mapping[int, bytes], *, as_of: DeadLetter | None = None) -> int: ...
+
+    @abstractmethod
+    def id_advice(self, id: str) -> str: ...

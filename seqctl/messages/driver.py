@@ -12,12 +12,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from seqctl.db.database import Wakeups
+from seqctl.db.file_loads import Batches, FileLoad
 from seqctl.db.identity import StoreIdentity
 from seqctl.db.pauses import Pause
 from seqctl.errors import InvalidInputError
 from seqctl.message import Message
 from seqctl.messages.attempt import MessageRow
 from seqctl.messages.dead import DeadLetters
+from seqctl.messages.moves import Moves
 from seqctl.options import Duration
 from seqctl.policy import options, payloads
 from seqctl.policy.text import storable
@@ -89,6 +91,7 @@ class Driver(ABC):
 
     label: str
     dead: DeadLetters
+    moves: Moves
 
     def send(self, queue: str, payload: Any, *, delay_ms: Duration = 0, conn: Any = None) -> str:
         raws = [payloads.encode(payload, allow_nul=False)]
@@ -157,8 +160,15 @@ class Driver(ABC):
         """Settings of the store that can lose work, each with the command that mends it."""
         return []
 
-    def note_rows(self, queue: str, *, fails_rows: bool) -> None:  # noqa: B027
-        """Record whether requeueing from this queue needs the database, on a backend that works without one."""
+    def peek(self, queue: str, limit: int) -> list[Stored]:
+        """The next messages to be read, hidden ones last. No read is counted."""
+        return [message for page in self.peek_pages(queue, limit) for message in page]
+
+    def note_row_failures(self, fails_rows: Mapping[str, bool]) -> None:  # noqa: B027
+        """Record which queues' consumers mark rows as failed.
+
+        Requeueing from those needs the database, and a backend that works without one must refuse it then.
+        """
 
     @abstractmethod
     def identity(self) -> StoreIdentity: ...
@@ -182,7 +192,7 @@ class Driver(ABC):
 
     @abstractmethod
     def normalize_ids(self, ids: Iterable[str]) -> list[str]:
-        """Ids as this backend writes them, without those that cannot be its own."""
+        """Those of these ids that could be this backend's. One in another backend's form is left out."""
 
     @abstractmethod
     def discard(self, ids: Sequence[str]) -> int: ...
@@ -196,16 +206,24 @@ class Driver(ABC):
         """The names of the queues that hold messages, found without counting them. Redis adds emptied ones."""
 
     @abstractmethod
-    def peek(self, queue: str, limit: int) -> list[Stored]:
-        """The next messages to be read, hidden ones last. No read is counted."""
+    def find(self, ids: Sequence[str]) -> Iterator[Stored]:
+        """Those of these messages that are there, loaded a few MiB at a time."""
+
+    @abstractmethod
+    def peek_pages(self, queue: str, limit: int) -> Iterator[list[Stored]]:
+        """Like `peek`, a few MiB at a time."""
 
     @abstractmethod
     def scan(self, queue: str) -> Iterator[list[Stored]]:
-        """Every message that stays in the queue throughout, in any order."""
+        """Every message that stays in the queue throughout, in any order, a few MiB at a time."""
 
     @abstractmethod
-    def restore(self, messages: Sequence[Stored]) -> None:
-        """Store another backend's messages under new ids, keeping their delays and read counts."""
+    def scan_ids(self, queue: str) -> Iterator[list[str]]:
+        """Like `scan`, but only ids, including those of messages whose bodies are missing."""
+
+    @abstractmethod
+    def send_file(self, queue: str, batches: Batches, delay_us: int) -> FileLoad:
+        """Prepare to send encoded payloads so that, if this is interrupted, a second run doubles none."""
 
     @abstractmethod
     def pause(self, queue: str, for_ms: float | None, reason: str | None) -> None: ...

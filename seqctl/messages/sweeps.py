@@ -1,11 +1,15 @@
 """Sweeps: a query finds the rows that need work, and each one without a message gets one."""
 
+from collections.abc import Container, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 from uuid import UUID
 
+from seqctl.db.batches import MAX_BYTES, by_weight
 from seqctl.db.database import Database
 from seqctl.errors import InvalidInputError
 from seqctl.messages.driver import Driver
@@ -19,7 +23,7 @@ ROWS_PER_PASS = 50_000
 
 
 class BadRowsError(PlainError):
-    """The pass is done but for some rows, and the next must go on from `position` all the same."""
+    """The pass sent all but some bad rows. The next pass must still start from `position`."""
 
     def __init__(self, message: str, position: Any) -> None:
         super().__init__(message)
@@ -58,72 +62,110 @@ SEQUENCE_SWEEPS = {
 }
 
 
-def _candidates(sweep: Sweep, db: Database, after: Any) -> tuple[str, list[dict[str, Any]]]:
+class _Rows:
+    """The rows of one pass. Their payloads wait in a temporary file, because 50,000 of them may not fit in memory."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self.count = 0
+        self.key = ""  # the name of the column
+        self.last_key: Any = None
+        self.faults: list[str] = []
+        self.unqueued: dict[
+            str, dict[str, tuple[int, int]]
+        ] = {}  # queue -> key -> (row's index, payload's hash)
+        self._keys_and_queues: list[tuple[Any, str]] = []
+        self._spool = spool
+
+    def add(self, sweep: Sweep, row: dict[str, Any]) -> None:
+        self.count += 1
+        self.last_key = key = row[self.key]
+        try:
+            queue, raw = _message_for(sweep, row, self.key)
+            mine = (len(self._keys_and_queues), hash(raw))
+            first = self.unqueued.setdefault(queue, {}).setdefault(str(key), mine)
+            if first[1] != mine[1]:
+                raise InvalidInputError(
+                    "Different rows have this key. Set key to a column that tells them apart."
+                )
+        except InvalidInputError as error:  # one bad row must not keep the others waiting
+            self.faults.append(f"{self.key} {str(key)[:80]}: {error}")
+        else:
+            if first is mine:
+                self._keys_and_queues.append((key, queue))
+                self._spool.write(raw + b"\n")
+
+    def read(self, indexes: Container[int]) -> Iterator[tuple[Any, str, bytes]]:
+        """The key, queue and payload of these rows, in order."""
+        self._spool.seek(0)
+        for index, ((key, queue), line) in enumerate(zip(self._keys_and_queues, self._spool, strict=False)):
+            if index in indexes:
+                yield key, queue, line[:-1]
+
+
+def _query(sweep: Sweep, db: Database, after: Any, spool: IO[bytes]) -> _Rows:
     source = f"select * from (\n{sweep.sql.strip().removesuffix(';')}\n) as swept"
+    spool.seek(0)
+    rows = _Rows(spool)
     with db.read_only() as conn:
         names = [column[0] for column in conn.execute(f"{source} limit 0").description]
-        key = sweep.key or next((name for name in names if name not in ("v", "queue")), "")
+        key = rows.key = sweep.key or next((name for name in names if name not in ("v", "queue")), "")
         if key not in names or (sweep.queue is None and "queue" not in names):
             raise PlainError(f"The sweep's query has no column {key if key not in names else 'queue'!r}.")
         column = '"' + key.replace('"', '""') + '"'
-        mark = "?" if db.dialect == "sqlite" else "$1"
-        condition = "is not null" if after is None else f"> {mark}"
+        condition = "is not null" if after is None else "> $1"
         page = f"{source} where {column} {condition} order by {column} limit {ROWS_PER_PASS}"
-        rows = conn.execute(page, [] if after is None else [after]).fetchall()
-    return key, [dict(zip(names, row, strict=True)) for row in rows]
+        with closing(db.stream(conn, page, [] if after is None else [after])) as found:
+            for row in found:
+                rows.add(sweep, dict(zip(names, row, strict=True)))
+    return rows
 
 
-def _next_rows(sweep: Sweep, db: Database, after: Any) -> tuple[str, list[dict[str, Any]]]:
+def _next_rows(sweep: Sweep, db: Database, after: Any, spool: IO[bytes]) -> _Rows:
+    """The rows whose keys follow `after`, or if there are none, those from the start."""
     if after is not None:
         try:
-            if (found := _candidates(sweep, db, after))[1]:
-                return found
+            if (rows := _query(sweep, db, after, spool)).count:
+                return rows
         except Exception as error:  # the query may have changed, so that its key no longer fits `after`
             if db.translate_error(error) is None:
                 raise
-    return _candidates(sweep, db, None)
+    return _query(sweep, db, None, spool)
 
 
-def _queue_for(sweep: Sweep, row: dict[str, Any], key: str) -> str:
-    """Also checks that the row can be a payload, and takes the column "queue" out of it."""
-    if type(row[key]) not in (str, int, UUID, Decimal):  # others read differently in a payload
+def _message_for(sweep: Sweep, row: dict[str, Any], key: str) -> tuple[str, bytes]:
+    """A row's queue and payload. The column "queue" is not part of the payload."""
+    if type(row[key]) not in (str, int, UUID, Decimal):  # other types are spelt differently in a payload
         raise InvalidInputError("A sweep's key must be text, a UUID or a whole number.")
     queue: str = sweep.queue or options.check("queue", row.pop("queue"))
-    payloads.encode(row, allow_nul=False)
-    return queue
+    return queue, payloads.encode(row, allow_nul=False)
+
+
+def _forget_queued(rows: _Rows, driver: Driver) -> None:
+    for queue, unqueued in rows.unqueued.items():
+        # Live before dead: a message that dies meanwhile is then seen in one place or the other.
+        pages: Any = chain(driver.scan(queue), driver.dead.scan(Scope(queue=queue)))
+        for message in chain.from_iterable(pages):
+            unqueued.pop(row_key(message.raw, rows.key) or "", None)
+            if not unqueued:
+                break
 
 
 def run_sweep(sweep: Sweep, db: Database, driver: Driver, after: Any) -> tuple[int, int, Any]:
     """One pass, from the key that follows `after`. Returns (sent, skipped, where the next pass starts)."""
-    key, rows = _next_rows(sweep, db, after)
-    lost: dict[str, dict[str, dict[str, Any]]] = {}
-    faults = []
-    for row in rows:
-        try:
-            queue = _queue_for(sweep, row, key)
-            if lost.get(queue, {}).get(str(row[key]), row) != row:
-                raise InvalidInputError(
-                    "Different rows have this key. Set key to a column that tells them apart."
-                )
-        except InvalidInputError as error:  # it must not keep the other rows waiting
-            faults.append(f"{key} {str(row[key])[:80]}: {error}")
-        else:
-            lost.setdefault(queue, {})[str(row[key])] = row
-    for queue, missing in lost.items():
-        # Live before dead: a message that dies meanwhile is then seen in one place or the other.
-        pages: Any = chain(driver.scan(queue), driver.dead.scan(Scope(queue=queue)))
-        for message in chain.from_iterable(pages):
-            missing.pop(row_key(message.raw, key) or "", None)
-            if not missing:
-                break
-    wanted = {id(row): queue for queue, missing in lost.items() for row in missing.values()}
-    sending = [row for row in rows if id(row) in wanted][: sweep.limit]
-    for queue in lost:
-        driver.send_many(queue, [row for row in sending if wanted[id(row)] == queue])
-    last = sending[-1] if len(wanted) > sweep.limit else rows[-1] if len(rows) == ROWS_PER_PASS else None
-    position = last and (last[key] if isinstance(last[key], int) else str(last[key]))
-    if faults:
-        raise BadRowsError(
-            f"Sent {len(sending):,}, but left out {plural(len(faults), 'row')}. {faults[0]}", position
-        )
-    return len(sending), len(rows) - len(wanted), position
+    with SpooledTemporaryFile(8 * MAX_BYTES) as spool:
+        rows = _next_rows(sweep, db, after, spool)
+        _forget_queued(rows, driver)
+        wanted = sorted(index for unqueued in rows.unqueued.values() for index, _ in unqueued.values())
+        sending = set(wanted[: sweep.limit])
+        last = rows.last_key if rows.count == ROWS_PER_PASS else None
+        for batch in by_weight(rows.read(sending), lambda row: len(row[2]), ROWS_PER_PASS):
+            for queue in rows.unqueued:
+                if raws := [raw for _, its_queue, raw in batch if its_queue == queue]:
+                    driver.insert(queue, raws, 0)
+            if len(wanted) > sweep.limit:
+                last = batch[-1][0]
+    position = last if last is None or isinstance(last, int) else str(last)
+    if rows.faults:
+        left_out = plural(len(rows.faults), "row")
+        raise BadRowsError(f"Sent {len(sending):,}, but left out {left_out}. {rows.faults[0]}", position)
+    return len(sending), rows.count - len(wanted), position

@@ -10,15 +10,20 @@ def digest(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=8).digest()) >> 1
 
 
-def row_id(id: object) -> int | None:
-    """The number that a SQL store keeps an id as; None when it cannot be one of its ids."""
-    text = str(id).strip()
+def _whole_number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 40 and int(text) < 2**63 else None
 
 
+def row_id(id: object) -> int | None:
+    """The number that a SQL store keeps an id as. None for any other id, such as a padded one from Redis."""
+    text = str(id).strip()
+    number = _whole_number(text)
+    return number if str(number) == text else None
+
+
 def number_of(id: str) -> int:
-    """A number for any id, so that a million of them fit in 8 MB."""
-    number = row_id(id)
+    """A number for an id of any store, so that a million of them fit in 8 MB."""
+    number = _whole_number(id.strip())
     return -digest(id) if number is None else number
 
 
@@ -40,7 +45,7 @@ class NumberSet:
 
 
 class Repeats:
-    """Finds an item that has come before. While ids rise, as they do in most files, there is nothing to look up."""
+    """Detects an item that was seen before. While ids rise, as they do in most files, it needs no lookups."""
 
     def __init__(self) -> None:
         self._highest = -(2**63)

@@ -66,8 +66,7 @@ class Sources:
         driver = self._stores.driver
         for risk, fix in driver.warnings():
             self._options.log.warn("warning", f"{risk} Run: {fix}")
-        for handler in handlers:
-            driver.note_rows(handler.queue, fails_rows=handler.options["fails_rows"])
+        driver.note_row_failures({handler.queue: handler.options["fails_rows"] for handler in handlers})
         slots = {
             h.queue: self._settings.concurrency_of(h.queue, _MESSAGES_AT_ONCE, h.options["concurrency"])
             for h in handlers

@@ -90,7 +90,7 @@ class Incident:
 
     app: App
     group: str  # the command
-    revive: str
+    retry: str  # its verb for that
     queue: str
 
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 from seqctl import Rate
+from seqctl.admin import changes
+from seqctl.records import Scope
 from seqctl.worker.log import Log
 from tests.conformance.jobs.stepping import sql
 from tests.support.waiting import wait_for
@@ -172,3 +174,41 @@ def test_schedules_run_and_list(seqctl, lite, tmp_path):
     assert (broken["last_outcome"], nightly["last_outcome"]) == ("failed", "ok")
     assert nightly["last_run_at"] < nightly["next_run_at"]
     assert "schedule_failed" in [finding["code"] for finding in seqctl("status", "--json").json["findings"]]
+
+
+def fail_with_key(app, type, key):
+    id = app.enqueue(type, dedupe_key=key)
+    app.run(burst=True, exec="exit 65", type=type)
+    return id
+
+
+def test_a_bulk_retry_leaves_a_job_failed_if_its_dedupe_key_is_taken(seqctl, db_app):
+    first, second, other_type, taken = (fail_with_key(db_app, *pair) for pair in ("ak", "ak", "bk", "at"))
+    db_app.enqueue("a", dedupe_key="t")
+    assert "Left 2 failed" in seqctl("jobs", "retry", "--all", "--yes").out
+    assert [db_app.stores.jobs.get(id).state for id in (first, other_type)] == ["pending"] * 2
+    result = seqctl("jobs", "retry", second, taken, "--json", code=1).json
+    assert (result["retried"], result["key_taken"]) == (0, 2)
+    assert seqctl("jobs", "retry", "--type", "a", "--limit", 1, "--yes", "--json").json["key_taken"] == 1
+    assert seqctl("jobs", "retry", taken, "--json").json["retried"] == 1
+
+
+def test_a_bulk_retry_runs_a_key_once_although_its_first_job_ends_between_batches(db_app):
+    first = fail_with_key(db_app, "t", "k")
+    between = db_app.enqueue_many("t", range(100))
+    last = fail_with_key(db_app, "t", "k")
+    steps = changes.retry(db_app.stores.jobs, Scope([int(id) for id in (first, *between, last)]))
+    assert next(steps).changed < 100
+    db_app.run(burst=True, exec="true", type="t")
+    assert sum(step.key_taken for step in steps) == 1
+    assert db_app.stores.jobs.get(last).state == "failed"
+
+
+def test_an_answer_for_another_external_id_changes_nothing(seqctl, lite):
+    lite.job("t")(lambda job: job.detach("second"))
+    one, other = lite.enqueue_many("t", [1, 2])
+    lite.run(burst=True)
+    for verb, id in ("complete", one), ("fail", other):
+        assert "another external id" in seqctl("jobs", verb, id, "--external-id", "first", code=1).err
+        seqctl("jobs", verb, id, "--external-id", "second")
+    assert [(job["id"], job["attempts"]) for job in seqctl("jobs", "list", "--json").json] == [(other, 1)]

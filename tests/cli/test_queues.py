@@ -204,3 +204,9 @@ def test_workers_show_idle_then_busy_then_lost(seqctl, lite, spawn, monkeypatch)
     assert "was running t 1" in seqctl("queues", "workers").out
     assert seqctl("jobs", "why", id, "--json").json["reasons"][0]["reason"] == "lost_worker"
     assert "lost_worker" in [finding["code"] for finding in seqctl("status", "--json").json["findings"]]
+
+
+def test_on_memory_a_forced_pause_does_not_claim_to_hold_messages(seqctl, lite):
+    memory = ("--force", "--backend", "memory")
+    assert "no command can pause" in seqctl("queues", "pause", "seq_email", *memory, code=2).err
+    assert "none of its messages" in seqctl("queues", "pause", "later", *memory).out

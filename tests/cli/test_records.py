@@ -92,7 +92,7 @@ def test_piped_output_is_plain_and_whole(seqctl, lite, monkeypatch):
 
 
 def test_a_write_by_filter_needs_a_yes_and_never_means_everything_by_accident(seqctl, incident):
-    write = (incident.group, incident.revive)
+    write = (incident.group, incident.retry)
     assert "--yes --all" in seqctl(*write, code=2).err
     assert "--all" in seqctl(*write, "--yes", code=2).err
     assert "--all" in seqctl(*write, "--yes", "--limit", 3, code=2).err
@@ -110,19 +110,19 @@ def test_a_write_by_filter_needs_a_yes_and_never_means_everything_by_accident(se
 
 def test_a_write_by_id_just_happens_and_reports_what_it_did_not_find(seqctl, incident):
     first, second, *_ = (item["id"] for item in seqctl(incident.group, "list", "--json").json)
-    result = seqctl(incident.group, incident.revive, first, "999", "nonsense", "--json", code=1)
+    result = seqctl(incident.group, incident.retry, first, "999", "nonsense", "--json", code=1)
     assert (result.json["changed"], result.json["not_found"]) == (1, ["999", "nonsense"])
-    assert seqctl(incident.group, incident.revive, first, "--json", code=1).json["changed"] == 0
+    assert seqctl(incident.group, incident.retry, first, "--json", code=1).json["changed"] == 0
     seqctl(incident.group, "remove", "-", stdin=f'"{second}"\r\n'.encode())
     assert len(numbers(seqctl, incident)) == 7
 
 
 def test_a_write_acts_only_on_what_the_preview_showed(seqctl, incident, monkeypatch):
     app, ids = incident.app, [item["id"] for item in seqctl(incident.group, "list", "--json").json]
-    shelf = app.driver.dead if incident.group == "dead" else app.stores.jobs
+    store = app.driver.dead if incident.group == "dead" else app.stores.jobs
 
     def meanwhile(*arguments, **options):
-        sum(shelf.remove(Scope([int(ids[0])])))
+        sum(store.remove(Scope([int(ids[0])])))
         app.send("hooks", {"n": 0}) if incident.group == "dead" else app.enqueue("hook", {"n": 0})
         app.run(burst=True)
         return True
@@ -143,10 +143,10 @@ def test_secrets_in_another_programs_reasons_are_not_shown(seqctl, lite):
 
 def test_ctrl_c_stops_between_batches_and_says_how_far_it_got(seqctl, app, monkeypatch):
     app.driver.archive_many(app.send_many("q", range(500)), "gone")
-    revive = type(app.driver.dead).retry
+    retry = type(app.driver.dead).retry
 
     def interrupted(self, *arguments, **options):
-        for count in revive(self, *arguments, **options):
+        for count in retry(self, *arguments, **options):
             signal.raise_signal(signal.SIGINT)
             yield count
 

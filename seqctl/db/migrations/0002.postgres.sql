@@ -17,3 +17,35 @@ create unique index seqctl_jobs_dedupe on seqctl.jobs (queue, type, dedupe_key)
 
 alter index seqctl.seqctl_jobs_line rename to seqctl_jobs_waiting_for_key;
 alter index seqctl.seqctl_jobs_resting rename to seqctl_jobs_failed_or_detached;
+
+-- The ledger of jobs and dead letters that came by import or move, or left by `remove --export`.
+alter table seqctl.imports
+    add column store text not null default '',  -- the id of the store that it is from; empty if that is not known
+    add column event text not null default 'imported',  -- imported, moved or removed
+    add column copy bigint,  -- the id that a dead letter got here
+    drop constraint imports_pkey,
+    add primary key (number, at_ms, kind, store);
+create index seqctl_imports_copy on seqctl.imports (copy) where copy is not null;
+
+-- Messages and dead letters that a move has taken from their queues, until their target is known to have them.
+create table seqctl.outbox (
+    batch text not null,
+    id bigint not null,
+    target_id text not null,
+    target_label text not null,
+    taken_at bigint not null,
+    queue text not null,
+    payload text not null,
+    read_ct integer not null,
+    created_at bigint not null,
+    visible_at bigint,  -- null for a dead letter
+    dead_at bigint,
+    reason text,
+    primary key (batch, id)
+);
+
+-- The batches that moves have brought here.
+create table seqctl.received (batch text primary key);
+
+-- How many lines of each unfinished `--file` are stored.
+create table seqctl.files (digest text primary key, run text not null, stored bigint not null);

@@ -3,20 +3,24 @@
 -- name: record_columns
 id, cast(id as text) as shown, queue, convert_to(payload, 'UTF8'), last_error, created_at, failed_at, type, state,
 attempts, run_at, priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides,
-history, imported_at, worker, lease_until, interruptions, claims
+history, imported_at, worker, lease_until, interruptions, claims, edited_at
 
 -- name: in_scope
 (cast(:queue as text) is null or queue || '' = cast(:queue as text))
 and (cast(:type as text) is null or type || '' = cast(:type as text))
 
+-- name: record_bytes
+-- Bulk work asks for sizes first, and then for as many jobs as fit in memory.
+octet_length(payload) + coalesce(octet_length(history), 0) + coalesce(octet_length(last_error), 0)
+
 -- name: page
 -- Not a report: on stale statistics that would be planned as a scan and a sort for every page.
-select {record_columns} from seqctl.jobs
+select id, {record_bytes} from seqctl.jobs
 where state || '' = any(:states) and id > cast(:after as bigint) and {in_scope} order by id limit :limit;
 
 -- name: failed_or_detached_page
 -- Uses their own index, however many pending jobs lie between them.
-select {record_columns} from seqctl.jobs
+select id, {record_bytes} from seqctl.jobs
 where (state = 'failed' or state = 'detached') and state between cast(:state as text) and cast(:state as text)
   and id > cast(:after as bigint) and {in_scope}
 order by state, id limit :limit;
@@ -24,43 +28,45 @@ order by state, id limit :limit;
 -- name: by_id
 select {record_columns} from seqctl.jobs where id = any(:ids) and state || '' = any(:states) and {in_scope} order by id;
 
--- name: forget_imports
--- Precedes a remove, so that an export can bring the jobs back.
-delete from seqctl.imports where number = any(:ids) and kind = 'job'
-  and at_ms = (select coalesce(imported_at, created_at) / 1000 from seqctl.jobs where id = number);
+-- name: sizes_by_id
+select id, {record_bytes} from seqctl.jobs where id = any(:ids) order by id;
+
+-- name: mark_removed
+-- Precedes a delete that has the same :tokens. The row locks keep a worker from claiming a job between the two.
+insert into seqctl.imports (number, at_ms, kind, store, event)
+select id, coalesce(imported_at, created_at) / 1000, 'job', :store::text, 'removed' from seqctl.jobs
+where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint
+order by id for update
+on conflict (number, at_ms, kind, store) do update set event = 'removed';
 
 -- name: retry
 -- :batch is id -> [delay, may keep its dedupe key]. The id stays, and with it the job's place among those of its
--- order key. If a newer job has taken the dedupe key, both run, and the newer one keeps the key.
+-- order key. A job whose dedupe key is taken stays failed if :unless_key_taken, and otherwise runs without the key.
 update seqctl.jobs j
 set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
     attempts = 0, interruptions = 0, run_at = :now + (:batch::jsonb -> id::text ->> 0)::bigint,
     last_error = null, failed_at = null, expires_at = null, progress = null,
-    dedupe_key = case when dedupe_key is not null and :batch::jsonb -> id::text ->> 1 = '1' and not exists (
-        select 1 from seqctl.jobs o
-        where o.queue = j.queue and o.type = j.type and o.dedupe_key = j.dedupe_key and o.state <> 'failed'
-    ) then dedupe_key end
-where id = any(:ids) and state || '' = 'failed'
+    dedupe_key = case when :batch::jsonb -> id::text ->> 1 = '1' and not {dedupe_key_is_taken} then dedupe_key end
+where id = any(:ids) and state || '' = 'failed' and not (:unless_key_taken::integer = 1 and {dedupe_key_is_taken})
 returning id;
 
 -- name: edit
--- :payloads is id -> payload.
+-- :payloads is id -> payload. With :claims, only a job that has not been started or changed since it had that count.
 update seqctl.jobs set payload = :payloads::jsonb ->> id::text, edited_at = :now, claims = claims + 1
-where id = any(:ids) and state || '' not in ('active', 'detached')
+where id = any(:ids) and state || '' not in ('active', 'detached') and claims = coalesce(:claims::bigint, claims)
 returning id;
 
+-- name: taken_order_keys
+select k.queue, k.key from {key_rows} where coalesce({holder_of_key}, {first_waiting_for_key}) is not null;
+
 -- name: restore
--- As in retry, a job whose dedupe key is taken runs without it.
+-- A job whose dedupe key is taken is added without it.
 insert into seqctl.jobs (queue, payload, last_error, created_at, failed_at, type, state, attempts, run_at, priority,
                          requires_network, order_key, external_id, expires_at, overrides, history, imported_at, dedupe_key)
 select queue, payload, last_error, created_at, failed_at, type, state, attempts, run_at, priority,
        requires_network, order_key, external_id, expires_at, overrides, history, (select :now),
-       case when dedupe_key is null or state = 'failed' or not exists (
-           select 1 from seqctl.jobs o
-           where o.queue = r.queue and o.type = r.type and o.dedupe_key = r.dedupe_key and o.state <> 'failed'
-       ) then dedupe_key end
-from {restored_rows} r
-returning id;
+       case when state = 'failed' or not {dedupe_key_is_taken} then dedupe_key end
+from {restored_rows} j;
 
 -- name: restored_rows
 (select value ->> 0 as queue, value ->> 1 as payload, value ->> 2 as last_error, (value ->> 3)::bigint as created_at,

@@ -1,30 +1,36 @@
 -- name: record_columns
 id, cast(id as text) as shown, queue, cast(payload as blob), last_error, created_at, failed_at, type, state,
 attempts, run_at, priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides,
-history, imported_at, worker, lease_until, interruptions, claims
+history, imported_at, worker, lease_until, interruptions, claims, edited_at
+
+-- name: record_bytes
+length(cast(payload as blob)) + coalesce(length(cast(history as blob)), 0) + coalesce(length(cast(last_error as blob)), 0)
 
 -- name: failed_or_detached_page
-select {record_columns} from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
+select id, {record_bytes} from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
 where (state = 'failed' or state = 'detached') and state = :state and id > :after and {in_scope}
 order by id limit :limit;
+
+-- name: mark_removed
+insert into seqctl_imports (number, at_ms, kind, store, event)
+select id, coalesce(imported_at, created_at) / 1000, 'job', :store, 'removed' from seqctl_jobs
+where (id, claims) in (select cast(key as integer), value from json_each(:tokens))
+on conflict (number, at_ms, kind, store) do update set event = 'removed';
 
 -- name: retry
 update seqctl_jobs as j
 set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
     attempts = 0, interruptions = 0, run_at = :now + json_extract(b.fields, '$[0]'),
     last_error = null, failed_at = null, expires_at = null, progress = null,
-    dedupe_key = case when dedupe_key is not null and json_extract(b.fields, '$[1]') and not exists (
-        select 1 from seqctl_jobs o
-        where o.queue = j.queue and o.type = j.type and o.dedupe_key = j.dedupe_key and o.state <> 'failed'
-    ) then dedupe_key end
+    dedupe_key = case when json_extract(b.fields, '$[1]') and not {dedupe_key_is_taken} then dedupe_key end
 from (select cast(key as integer) as job_id, value as fields from json_each(:batch)) b
-where id = b.job_id and state || '' = 'failed'
+where id = b.job_id and state || '' = 'failed' and not (:unless_key_taken and {dedupe_key_is_taken})
 returning id;
 
 -- name: edit
 update seqctl_jobs set payload = b.new_payload, edited_at = :now, claims = claims + 1
 from (select cast(key as integer) as job_id, value as new_payload from json_each(:payloads)) b
-where id = b.job_id and state || '' not in ('active', 'detached')
+where id = b.job_id and state || '' not in ('active', 'detached') and claims = coalesce(:claims, claims)
 returning id;
 
 -- name: restored_rows

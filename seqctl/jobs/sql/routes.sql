@@ -40,9 +40,11 @@ where t.wrong_queue <> t.queue
       and h.queue = j.queue and h.order_key = j.order_key))
 
 -- name: dedupe_key_is_taken
--- Whether a pending or active job in :queue has the dedupe key of the job j.
-exists (select 1 from seqctl.jobs o
-        where o.queue = :queue and o.type = j.type and o.dedupe_key = j.dedupe_key and o.state <> 'failed')
+-- Whether a pending or active job has the dedupe key of the job j: in :queue, or if that is null, in j's own.
+(j.dedupe_key is not null and exists (
+    select 1 from seqctl.jobs o
+    where o.queue = coalesce(cast(:queue as text), j.queue) and o.type = j.type and o.dedupe_key = j.dedupe_key
+      and o.state <> 'failed'))
 
 -- name: unrouted_jobs
 select id, order_key from seqctl.jobs j

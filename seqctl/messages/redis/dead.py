@@ -1,27 +1,30 @@
 """Dead letters in Redis: one list for each queue, read and edited in short steps."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from hashlib import sha1
 from typing import Any
 from uuid import uuid4
 
 import msgspec
 
-from seqctl.db.batches import BatchSize
-from seqctl.db.database import to_json
-from seqctl.errors import StoreError
+from seqctl.db.batches import MAX_BYTES, BatchSize
+from seqctl.db.database import Database, to_json
+from seqctl.errors import InvalidInputError, StoreError
 from seqctl.messages.dead import DeadLetter, DeadLetters
 from seqctl.messages.redis.client import RedisClient
+from seqctl.messages.redis.ledger import RedisLedger, field_of
+from seqctl.messages.rows import mark_requeued
 from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.policy.ids import NumberSet, digest, number_of
 from seqctl.policy.units import format_time, parse_time
-from seqctl.records import Scope
+from seqctl.records import Origin, Scope
 
 Action = tuple[Any, ...]  # a letter of the dead_edit script, then its values
 
 _BATCH = 2000
+_KEEP: Action = ("k",)
 
 
 class _Entry(msgspec.Struct, gc=False):
@@ -41,7 +44,7 @@ def _time(value: str | int | None) -> int:
     return parse_time(value) if isinstance(value, str) else max(0, min(value or 0, 2**43)) * 1000
 
 
-def _letter(queue: str, raw: bytes) -> DeadLetter:
+def parse_letter(queue: str, raw: bytes) -> DeadLetter:
     try:
         entry = _decode(raw)
         id, times = str(entry.id), (_time(entry.created_at), _time(entry.dead_at))
@@ -70,14 +73,33 @@ def _entry(letter: DeadLetter, id: str, raw: bytes) -> bytes:
     )
 
 
-def _mark(letter: DeadLetter) -> str:
-    """Its member of the set seqctl:imports."""
-    return "{} {}".format(*letter.fingerprint)
+def next_count(last: int) -> int:
+    """How many entries to ask for next. A script reads some beyond its budget, so ask for few while they are large."""
+    return min(_BATCH, 2 * last)
+
+
+def _lengths(steps: Generator[list[int], None, None]) -> Iterator[int]:
+    with closing(steps):  # so that stopping early frees the lock at once
+        yield from map(len, steps)
+
+
+def id_advice(id: str) -> str:
+    short = id.isascii() and id.isdigit() and len(id) < 16
+    return "\nIds in Redis have 16 digits. A shorter one is from a database." if short else ""
 
 
 class RedisDeadLetters(DeadLetters):
-    def __init__(self, client: RedisClient) -> None:
+    """`rows_db` is the database with the rows that consumers check, if one is set."""
+
+    ledger: RedisLedger
+
+    def __init__(self, client: RedisClient, ledger: RedisLedger, rows_db: Database | None) -> None:
         self._client = client
+        self.ledger = ledger
+        self._rows_db = rows_db
+
+    def id_advice(self, id: str) -> str:
+        return id_advice(id)
 
     def now(self) -> int:
         return self._client.now()
@@ -97,19 +119,18 @@ class RedisDeadLetters(DeadLetters):
 
     def _pages(self, queue: str) -> Iterator[list[DeadLetter]]:
         batch, seen = BatchSize(_BATCH), NumberSet()
-        start, known_taken, overlapping = 0, None, False
+        start, known_taken, overlapping, most = 0, None, False, _BATCH
         while True:
-            taken, entries = batch.timed(
-                lambda at: self._client.script("dead_page", queue, at, batch.size), start
-            )
+            asked = (queue, start, min(batch.size, most), MAX_BYTES)
+            taken, entries = batch.timed(lambda given: self._client.script("dead_page", *given), asked)
             if start and known_taken is not None and taken != known_taken:
                 # Someone took entries out and the rest moved up: step back, so that none is missed.
                 start, known_taken, overlapping = max(0, start - abs(taken - known_taken)), taken, True
                 continue
             if not entries:
                 return
-            start, known_taken = start + len(entries), taken
-            page = [_letter(queue, raw) for raw in entries]
+            start, known_taken, most = start + len(entries), taken, next_count(len(entries))
+            page = [parse_letter(queue, raw) for raw in entries]
             if overlapping:
                 page = [letter for letter in page if letter.number not in seen]
             for letter in page:
@@ -120,48 +141,71 @@ class RedisDeadLetters(DeadLetters):
         def requeue(letter: DeadLetter, done: int) -> Action:
             return "q", letter.raw, int(min(done * step_us / 1000, MAX_DELAY_MS))
 
-        return self._rewrite(scope, requeue, to)
+        if self._rows_db:
+            mark_requeued(self._rows_db, self, scope)
+        else:
+            self._refuse_if_rows_failed(scope)
+        return _lengths(self._rewrite(scope, requeue, to))
+
+    def _refuse_if_rows_failed(self, scope: Scope) -> None:
+        with self._client.errors():
+            queues = sorted(name.decode() for name in self._client.redis.smembers("seqctl:fails_rows"))
+        for queue in queues:
+            if scope.queue in (None, queue) and any(self.scan(scope._replace(queue=queue))):
+                raise InvalidInputError(
+                    f"The consumer of {queue} marks rows as failed, and would drop these as stale. "
+                    "Set SEQ_DB_DSN too, so that the rows are reopened. Nothing changed."
+                )
 
     def remove(self, scope: Scope) -> Iterator[int]:
-        return self._rewrite(scope, lambda letter, done: ("d", _mark(letter)))
+        return _lengths(self._rewrite(scope, lambda letter, done: ("d",)))
 
-    def edit(self, payloads: Mapping[int, bytes]) -> int:
+    def remove_exported(self, scope: Scope) -> Iterator[Sequence[int]]:
+        here = self.ledger.store_id()
+        return self._rewrite(scope, lambda letter, done: ("x", here, field_of(letter.origin(here))))
+
+    def edit(self, payloads: Mapping[int, bytes], *, as_of: DeadLetter | None = None) -> int:
         def replace(letter: DeadLetter, done: int) -> Action:
+            if as_of and letter != as_of:
+                return _KEEP
             return "e", _entry(letter, letter.id, payloads[letter.number])
 
-        return sum(self._rewrite(Scope(list(payloads)), replace))
+        return sum(map(len, self._rewrite(Scope(list(payloads), as_of.queue if as_of else None), replace)))
 
     def _rewrite(
         self, scope: Scope, act: Callable[[DeadLetter, int], Action], to: str | None = None
-    ) -> Iterator[int]:
-        """Pass once over each list. The script checks what it edits, so the lock only keeps editors apart."""
+    ) -> Generator[list[int], None, None]:
+        """Pass once over each list, and yield the numbers that each step changed.
+
+        The script checks the entries that it edits, so the lock is needed only to keep two passes from mixing.
+        """
         wanted, total, done = NumberSet(scope.numbers or ()), len(scope.numbers or ()), 0
-        holder, batch = uuid4().hex, BatchSize(_BATCH)
+        holder, batch, most = uuid4().hex, BatchSize(_BATCH), _BATCH
         for queue in self._queues(scope):
             try:
                 left = self._rejoin(queue, holder)  # a killed editor may have left the list in two parts
                 while left > 0 and done < total:
-                    if not self._lock(
-                        queue, holder
-                    ):  # we stalled and another editor took a turn: start again
-                        left = self._rejoin(queue, holder)
-                    with self._client.errors():
-                        entries = self._client.redis.lrange(
-                            f"oseq:dead:{queue}", 0, min(batch.size, left) - 1
-                        )
-                    letters, count = "", 0
-                    values: list[Any] = []
-                    for letter in (_letter(queue, raw) for raw in entries):
-                        action = act(letter, done + count) if letter.number in wanted else ("k",)
-                        letters, count = letters + action[0], count + (action[0] != "k")
-                        values += action[1:]
+                    if not self._lock(queue, holder):
+                        left = self._rejoin(
+                            queue, holder
+                        )  # another editor took a turn while this one stalled
+                    entries = self._client.script("dead_front", queue, min(batch.size, most, left), MAX_BYTES)
                     if not entries:
                         break
+                    actions, most = "", next_count(len(entries))
+                    changed: list[int] = []
+                    values: list[Any] = []
+                    for letter in (parse_letter(queue, raw) for raw in entries):
+                        action = act(letter, done + len(changed)) if letter.number in wanted else _KEEP
+                        actions += action[0]
+                        values += action[1:]
+                        if action is not _KEEP:
+                            changed.append(letter.number)
                     check = sha1(b"".join(entries), usedforsecurity=False).hexdigest()
-                    arguments = (queue, check, letters, to or queue, *values)
+                    arguments = (queue, check, actions, to or queue, *values)
                     if batch.timed(lambda given: self._client.script("dead_edit", *given), arguments):
-                        left, done = left - len(entries), done + count
-                        yield count
+                        left, done = left - len(entries), done + len(changed)
+                        yield changed
             finally:
                 with suppress(StoreError):  # readers see both parts, and the next editor joins them
                     self._rejoin(queue, holder)
@@ -174,7 +218,7 @@ class RedisDeadLetters(DeadLetters):
         return bool(state == 1)
 
     def _rejoin(self, queue: str, holder: str) -> int:
-        """Returns the length of the list."""
+        """Put the two parts of a list together again. Returns its length."""
         batch = BatchSize(_BATCH)
         self._lock(queue, holder)
         while batch.timed(lambda size: self._client.script("dead_rejoin", queue, size), batch.size):
@@ -182,12 +226,18 @@ class RedisDeadLetters(DeadLetters):
         with self._client.errors():
             return int(self._client.redis.llen(f"oseq:dead:{queue}"))
 
-    def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int:
-        values = (
-            (d.queue, _mark(d) if once else "", _entry(d, str(next(self._copy_ids)), d.raw)) for d in records
-        )
-        return int(self._client.script("dead_restore", *(value for three in values for value in three)))
+    def restore(self, records: Mapping[Origin, DeadLetter], *, again: bool = False) -> int:
+        return self.add([(letter, [origin]) for origin, letter in records.items()], again=again)
 
-    def remember(self, records: Sequence[DeadLetter]) -> None:
+    def add(
+        self, letters: Sequence[tuple[DeadLetter, Sequence[Origin]]], *, again: bool, batch: str = ""
+    ) -> int:
+        """Store copies under ids from the messages' counter. `batch` is given by a move."""
+        self.ledger.store_id()  # an id that is given later would count these among the messages of 0.1.0
         with self._client.errors():
-            self._client.redis.sadd("seqctl:imports", *map(_mark, records))
+            first = self._client.redis.incrby("oseq:next_id", len(letters)) - len(letters) + 1
+        values: list[Any] = []
+        for number, (letter, origins) in enumerate(letters, first):
+            fields = to_json([(origin.store, field_of(origin)) for origin in origins])
+            values += letter.queue, _entry(letter, f"{number:016d}", letter.raw), number, fields
+        return int(self._client.script("dead_restore", batch, int(again), *values))

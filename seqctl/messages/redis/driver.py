@@ -2,21 +2,23 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import islice
 from secrets import token_hex
 from typing import Any, Self
 
-from seqctl.db.batches import BatchSize, by_weight
-from seqctl.db.database import Clock, Wakeups, to_json
+from seqctl.db.batches import MAX_BYTES, BatchSize, by_weight
+from seqctl.db.database import Clock, Database, Wakeups, to_json
+from seqctl.db.file_loads import Batches, FileLoad
 from seqctl.db.identity import StoreIdentity
 from seqctl.db.pauses import Pause
-from seqctl.errors import InvalidInputError, StoreError, UnreachableError
+from seqctl.errors import StoreError, UnreachableError
 from seqctl.messages.attempt import MessageRow
-from seqctl.messages.dead import DeadLetters
 from seqctl.messages.driver import ANY_TOKEN, Changes, Counts, Driver, Read, Stored
 from seqctl.messages.redis.client import RedisClient, RedisWakeups
 from seqctl.messages.redis.dead import RedisDeadLetters
-from seqctl.records import Scope
+from seqctl.messages.redis.file_load import RedisLoad
+from seqctl.messages.redis.ledger import RedisLedger
+from seqctl.messages.redis.moves import RedisMoves, parse_message
 
 _BATCH = 1000  # Lua's unpack takes fewer than 8,000 values, and Redis serves nobody else meanwhile
 
@@ -25,20 +27,21 @@ def _take(changes: Iterator[tuple[str, Any]]) -> dict[str, Any]:
     return dict(islice(changes, _BATCH))
 
 
-def _whole(field: bytes | None) -> int:
-    return int(field) if field and field.isdigit() else 0
-
-
 class RedisDriver(Driver):
-    def __init__(self, dsn: str, clock: Clock | None = None) -> None:
+    """`rows_db` is the database with the rows that consumers check, if one is set."""
+
+    def __init__(self, dsn: str, clock: Clock | None = None, rows_db: Database | None = None) -> None:
         self._dsn = dsn
         self._client = RedisClient(dsn, clock)
         self._wakeups: RedisWakeups | None = None
         self.label = self._client.label
-        self.dead = RedisDeadLetters(self._client)
+        self.dead = dead = RedisDeadLetters(self._client, RedisLedger(self._client, self.identity), rows_db)
+        self.moves = RedisMoves(self._client, dead)
 
     def identity(self) -> StoreIdentity:
-        id, last_v1_message_id = self._client.script("identity", token_hex(8))
+        with self._client.errors():  # reading first serves a user who may not write
+            fields = self._client.redis.hmget("seqctl:store", "id", "last_v1_message_id")
+        id, last_v1_message_id = fields if all(fields) else self._client.script("identity", token_hex(8))
         return StoreIdentity(id.decode(), 0, int(last_v1_message_id))
 
     def insert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any = None) -> list[str]:
@@ -50,6 +53,9 @@ class RedisDriver(Driver):
                 raise type(error)(f"{error} The first {len(ids):,} were sent.") if ids else error from None
             ids += [f"{id:016d}" for id in range(first, first + len(batch))]
         return ids
+
+    def send_file(self, queue: str, batches: Batches, delay_us: int) -> FileLoad:
+        return RedisLoad(self._client, batches, queue, delay_us)
 
     def settle_and_read(
         self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
@@ -87,8 +93,9 @@ class RedisDriver(Driver):
         return now * 1000, {queue: int(at * 1000) for queue, at in times.items()}
 
     def normalize_ids(self, ids: Iterable[str]) -> list[str]:
-        # Older versions of open-sequence did not pad their ids, and people leave the zeros out.
-        return [form for id in ids if id.isprintable() for form in {id, id.zfill(16)}]
+        return [
+            id for id in ids if id.isprintable()
+        ]  # as they are: older versions of open-sequence did not pad
 
     def discard(self, ids: Sequence[str]) -> int:
         deleted = self.settle_and_read(Changes(delete=dict.fromkeys(ids, ANY_TOKEN)), [])[0]
@@ -117,52 +124,52 @@ class RedisDriver(Driver):
     def queues(self) -> list[str]:
         return self._client.queue_names()
 
-    def _load(self, queue: str, members: list[tuple[bytes, float]]) -> list[Stored]:
-        now = self._client.now()
-        with self._client.errors():
-            pipeline = self._client.redis.pipeline(transaction=False)
-            for id, _ in members:
-                pipeline.hmget(b"oseq:m:" + id, "payload", "read_ct", "created_at")
-            bodies = pipeline.execute(raise_on_error=False)
-        return [
-            Stored(
-                id.decode(errors="replace"),
-                queue,
-                (body[0] or b"null") if any(body) else b"",  # it has just been settled, or was evicted
-                _whole(body[1]),
-                int(max(0, min(score, 2**43)) * 1000) - now,
-                _whole(body[2]) * 1000,
+    def _load(self, ids: Sequence[str | bytes]) -> Iterator[list[Stored]]:
+        """In pages of a few MiB, without those that have gone."""
+        while ids:
+            now_ms, looked, rows = self._client.script("load", MAX_BYTES, *ids[:_BATCH])
+            ids = ids[looked:]
+            found = (
+                parse_message(id, queue.decode(errors="replace"), *fields) for id, queue, *fields in rows
             )
-            for (id, score), body in zip(members, bodies, strict=True)
-            if isinstance(body, list)
-        ]
+            yield [
+                Stored(m.id, m.queue, m.raw, m.read_count, m.visible_at - now_ms * 1000, m.created_at)
+                for m in found
+            ]
 
-    def peek(self, queue: str, limit: int) -> list[Stored]:
-        found: dict[str, Stored] = {}
+    def find(self, ids: Sequence[str]) -> Iterator[Stored]:
+        return (message for page in self._load(self.normalize_ids(ids)) for message in page)
+
+    def peek_pages(self, queue: str, limit: int) -> Iterator[list[Stored]]:
+        seen: set[str] = set()  # workers move messages back, so that one may be met twice
         start = 0
-        while len(found) < limit:
-            end = start + min(_BATCH, max(limit - len(found), start))
+        while len(seen) < limit:
+            end = start + min(_BATCH, max(limit - len(seen), start))
             with self._client.errors():
-                members = self._client.redis.zrange(f"oseq:q:{queue}", start, end - 1, withscores=True)
-            if not members:
-                break
-            found |= {message.id: message for message in self._load(queue, members) if message.raw}
+                ids = self._client.redis.zrange(f"oseq:q:{queue}", start, end - 1)
+            if not ids:
+                return
+            for page in self._load(ids):
+                page = [m for m in page if m.queue == queue and m.id not in seen][: limit - len(seen)]
+                seen.update(message.id for message in page)
+                yield page
+                if len(seen) == limit:
+                    return
             start = end
-        return list(found.values())[:limit]
 
-    def scan(self, queue: str) -> Iterator[list[Stored]]:
+    def scan_ids(self, queue: str) -> Iterator[list[str]]:
         cursor, batch = 0, BatchSize(_BATCH)
         while True:
             with self._client.errors():
-                cursor, members = self._client.redis.zscan(f"oseq:q:{queue}", cursor, count=batch.size)
-            yield batch.timed(lambda found: self._load(queue, found), members)
+                cursor, members = batch.timed(
+                    lambda at: self._client.redis.zscan(f"oseq:q:{queue}", at, count=batch.size), cursor
+                )
+            yield [id.decode(errors="replace") for id, _ in members]
             if not cursor:
                 return
 
-    def restore(self, messages: Sequence[Stored]) -> None:
-        for queue, group in groupby(messages, lambda message: message.queue):
-            values = ((m.raw, m.due_in_us // 1000, m.read_count, m.created_at // 1000) for m in group)
-            self._client.script("restore", queue, *(value for four in values for value in four))
+    def scan(self, queue: str) -> Iterator[list[Stored]]:
+        return (page for ids in self.scan_ids(queue) for page in self._load(ids))
 
     def pause(self, queue: str, for_ms: float | None, reason: str | None) -> None:
         self._client.script("pause", queue, 0 if for_ms is None else max(1, int(for_ms)), reason or "")
@@ -200,18 +207,9 @@ class RedisDriver(Driver):
             found.append((risk, f"{self._client.cli} config set maxmemory-policy noeviction"))
         return found
 
-    def note_rows(self, queue: str, *, fails_rows: bool) -> None:
-        self._client.script("note_rows", queue, int(fails_rows))
-
-    def refuse_without_rows(self, dead: DeadLetters, scope: Scope) -> None:
-        with self._client.errors():
-            queues = sorted(name.decode() for name in self._client.redis.smembers("seqctl:fails_rows"))
-        for queue in queues:
-            if scope.queue in (None, queue) and any(dead.scan(scope._replace(queue=queue))):
-                raise InvalidInputError(
-                    f"The consumer of {queue} marks rows as failed, and would drop these as stale. "
-                    "Set SEQ_DB_DSN too, so that the rows are reopened. Nothing changed."
-                )
+    def note_row_failures(self, fails_rows: Mapping[str, bool]) -> None:
+        pairs = ((queue, int(fails)) for queue, fails in fails_rows.items())
+        self._client.script("note_row_failures", *(value for pair in pairs for value in pair))
 
     def listen(self, queues: Collection[str]) -> tuple[Self, Wakeups]:
         other = type(self)(self._dsn, self._client.clock)

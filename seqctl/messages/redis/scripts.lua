@@ -5,8 +5,17 @@
 --   oseq:q:<queue>     sorted set of ids, by visible-at time in milliseconds
 --   oseq:m:<id>        hash: queue, payload, read_ct, created_at
 --   oseq:dead:<queue>  list of JSON objects, oldest first
---   seqctl:store       hash: id, last_v1_message_id
---   seqctl:kept:<queue>  while that list is being edited, its front part
+--
+--   seqctl:store           hash: id, last_v1_message_id
+--   seqctl:kept:<queue>    while that list is being edited, its front part
+--   seqctl:outbox          hash: a batch that a move has taken -> JSON [target id, target label, time, queue, kind]
+--   seqctl:outbox:<batch>  list: its dead letters, or five values for each of its messages
+--   seqctl:received        set of the batches that moves have brought here
+--   seqctl:ledger:<store>  hash: "<time> <number>" of a dead letter of that store -> "<event> <its number here>"
+--   seqctl:ledgers         set of those stores
+--   seqctl:copies          hash: a dead letter's number here -> JSON [[store, "<time> <number>"], ...]
+--   seqctl:imports         set of "<time> <number>": the ledger of 0.1.0, which is only read
+--   seqctl:files           hash: digest of a file that is being sent -> "<run> <lines stored>"
 
 -- name: prelude
 local call = redis.call
@@ -49,31 +58,6 @@ local function token(reads, score, created_at)
   return (tonumber(created_at) or 0) % 1e7 * 1e8 + (tonumber(reads) or 0) * 100 + math.floor(score) % 100
 end
 
--- name: identity allow-oom
--- A random id, used if this store has none yet. Messages that are here before it is given were sent by 0.1.0.
-call('HSETNX', 'seqctl:store', 'id', ARGV[2])
-call('HSETNX', 'seqctl:store', 'last_v1_message_id', call('GET', 'oseq:next_id') or 0)
-return call('HMGET', 'seqctl:store', 'id', 'last_v1_message_id')
-
--- name: send
--- queue, delay, payloads...
-local visible_at, created_at = whole(now + ARGV[3]), whole(now)
-return add(ARGV[2], #ARGV - 3, function(i) return ARGV[3 + i], visible_at, '0', created_at end)
-
--- name: restore
--- queue, then for each message: payload, due in, read count, created at
-return add(ARGV[2], (#ARGV - 2) / 4, function(i)
-  local at = 4 * i - 1
-  local due = now + ARGV[at + 1]
-  return ARGV[at], whole(due - due % 2), ARGV[at + 2], ARGV[at + 3]
-end)
-
--- name: settle_and_read allow-oom
--- JSON: {id: token} to delete, {id: [token, delay, give back, lost]} to release, {id: [token, reason]} to
--- archive, [[queue, count, visibility]] to read, and whether to heed pauses. A token of -1 matches any.
-local delete, release, archive, reads, heed_pauses = unpack(cjson.decode(ARGV[2]))
-local changed, messages = {}, {}
-
 local function iso(ms)  -- Lua in Redis has no os.date
   local days = math.floor(ms / 86400000) + 719468
   local era, day = math.floor(days / 146097), days % 146097
@@ -104,6 +88,72 @@ local function bury(id, queue, reason)
   call('ZREM', 'oseq:q:' .. queue, id)
   call('DEL', 'oseq:m:' .. id)
 end
+
+-- Up to `count` entries of a list, ending with the one that brings them to `budget` bytes.
+local function entries_within(key, start, count, budget)
+  local entries = {}
+  repeat
+    local asked = math.min(100, count - #entries)
+    local some = call('LRANGE', key, start + #entries, start + #entries + asked - 1)
+    for _, entry in ipairs(some) do
+      entries[#entries + 1], budget = entry, budget - #entry
+      if budget <= 0 then return entries end
+    end
+  until #some < asked or #entries == count
+  return entries
+end
+
+local function enter_in_ledger(store, field, value)
+  call('SADD', 'seqctl:ledgers', store)
+  call('HSET', 'seqctl:ledger:' .. store, field, value)
+end
+
+-- name: identity allow-oom
+-- A random id, used if this store has none yet. Messages that are here before it is given were sent by 0.1.0.
+call('HSETNX', 'seqctl:store', 'id', ARGV[2])
+call('HSETNX', 'seqctl:store', 'last_v1_message_id', call('GET', 'oseq:next_id') or 0)
+return call('HMGET', 'seqctl:store', 'id', 'last_v1_message_id')
+
+-- name: send
+-- queue, delay, payloads...
+local visible_at, created_at = whole(now + ARGV[3]), whole(now)
+return add(ARGV[2], #ARGV - 3, function(i) return ARGV[3 + i], visible_at, '0', created_at end)
+
+-- name: send_part
+-- queue, delay, file, its position before, its position after, payloads... Returns 0 if another run has sent them.
+if call('HGET', 'seqctl:files', ARGV[4]) ~= ARGV[5] then return 0 end
+local visible_at, created_at = whole(now + ARGV[3]), whole(now)
+add(ARGV[2], #ARGV - 6, function(i) return ARGV[6 + i], visible_at, '0', created_at end)
+call('HSET', 'seqctl:files', ARGV[4], ARGV[6])
+return 1
+
+-- name: end_file allow-oom
+-- file, run
+if string.match(call('HGET', 'seqctl:files', ARGV[2]) or '', '^%S*') == ARGV[3] then
+  call('HDEL', 'seqctl:files', ARGV[2])
+end
+
+-- name: load no-writes
+-- budget in bytes, ids... Returns the time, how many ids it looked at, and the messages among those. It reads each
+-- body and score in one step, and leaves out a message that lacks either: it was just settled, or evicted.
+local budget, looked, messages = tonumber(ARGV[2]), 0, {}
+while budget > 0 and looked < #ARGV - 2 do
+  looked = looked + 1
+  local id = ARGV[2 + looked]
+  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'payload', 'read_ct', 'created_at')
+  local score = fields[1] and call('ZSCORE', 'oseq:q:' .. fields[1], id)
+  if score then
+    messages[#messages + 1] = {id, fields[1], fields[2], fields[3], score, fields[4]}
+    budget = budget - #(fields[2] or '')
+  end
+end
+return {now, looked, messages}
+
+-- name: settle_and_read allow-oom
+-- JSON: {id: token} to delete, {id: [token, delay, give back, lost]} to release, {id: [token, reason]} to
+-- archive, [[queue, count, visibility]] to read, and whether to heed pauses. A token of -1 matches any.
+local delete, release, archive, reads, heed_pauses = unpack(cjson.decode(ARGV[2]))
+local changed, messages = {}, {}
 
 -- The message's queue and fields, if `given` is still its token.
 local function held(id, given)
@@ -205,12 +255,16 @@ end
 return heads
 
 -- name: dead_page no-writes
--- queue, start, count. Also returns how many entries have ever been taken out, which shifts the rest.
-local kept, start, count = 'seqctl:kept:' .. ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+-- queue, start, count, budget. Also returns how many entries have ever been taken out, which shifts the rest.
+local kept, start, count, budget = 'seqctl:kept:' .. ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
 local in_front = call('LLEN', kept)
-local page = start < in_front and call('LRANGE', kept, start, start + count - 1)
-  or call('LRANGE', 'oseq:dead:' .. ARGV[2], start - in_front, start - in_front + count - 1)
+local page = start < in_front and entries_within(kept, start, count, budget)
+  or entries_within('oseq:dead:' .. ARGV[2], start - in_front, count, budget)
 return {tonumber(call('HGET', 'seqctl:taken', ARGV[2]) or 0), page}
+
+-- name: dead_front no-writes
+-- queue, count, budget. The entries that dead_edit will see next.
+return entries_within('oseq:dead:' .. ARGV[2], 0, tonumber(ARGV[3]), tonumber(ARGV[4]))
 
 -- name: dead_lock allow-oom
 -- queue, holder, whether to keep it. One editor at a time, so that each sees the list once, front to back.
@@ -226,21 +280,23 @@ end
 return holder == ARGV[3] and 1 or 2
 
 -- name: dead_edit allow-oom
--- queue, SHA-1 of the first entries, a letter for each (k keep, d delete, e replace, q requeue), the queue
--- to send to, then a fingerprint for each d, a value for each e, and a payload and a delay for each q.
+-- queue, SHA-1 of the first entries, a letter for each (k keep, d delete, x delete and mark as removed,
+-- e replace, q requeue), the queue to send to, then this store's id and a ledger field for each x, a value for each
+-- e, and a payload and a delay for each q. Returns 0 if the entries have changed.
 -- A list is cheap only at its ends, so entries that stay wait in seqctl:kept until dead_rejoin.
 local dead, actions = 'oseq:dead:' .. ARGV[2], ARGV[4]
 local entries = call('LRANGE', dead, 0, #actions - 1)
 if redis.sha1hex(table.concat(entries)) ~= ARGV[3] then return 0 end
-local kept, sends, forgotten, at = {}, {}, {}, 6
+local kept, sends, at = {}, {}, 6
 for i = 1, #actions do
   local action = string.sub(actions, i, i)
   if action == 'k' then
     kept[#kept + 1] = entries[i]
   elseif action == 'e' then
     kept[#kept + 1], at = ARGV[at], at + 1
-  elseif action == 'd' then
-    forgotten[#forgotten + 1], at = ARGV[at], at + 1
+  elseif action == 'x' then
+    enter_in_ledger(ARGV[at], ARGV[at + 1], 'removed ')
+    at = at + 2
   elseif action == 'q' then
     sends[#sends + 1], at = at, at + 2
   end
@@ -250,7 +306,6 @@ if #sends > 0 then
   add(ARGV[5], #sends, function(i) return ARGV[sends[i]], whole(now + ARGV[sends[i] + 1]), '0', created_at end)
 end
 if #kept > 0 then call('RPUSH', 'seqctl:kept:' .. ARGV[2], unpack(kept)) end
-if #forgotten > 0 then call('SREM', 'seqctl:imports', unpack(forgotten)) end
 call('LTRIM', dead, #actions, -1)
 call('HINCRBY', 'seqctl:taken', ARGV[2], #actions - #kept)
 return 1
@@ -270,20 +325,91 @@ end
 return 1
 
 -- name: dead_restore
--- For each dead letter: its queue, its fingerprint (empty to store it regardless), and its JSON.
-local added, queue = 0, nil
-for i = 2, #ARGV, 3 do
-  if ARGV[i + 1] == '' or call('SADD', 'seqctl:imports', ARGV[i + 1]) == 1 then
-    if queue ~= ARGV[i] then call('SADD', 'oseq:queues', ARGV[i]) end
-    queue, added = ARGV[i], added + 1
-    call('RPUSH', 'oseq:dead:' .. queue, ARGV[i + 2])
+-- A move's batch (empty for an import), whether to add what the ledger has, then for each dead letter: its queue,
+-- its JSON, its number, and its origins as in seqctl:copies.
+if ARGV[2] ~= '' and call('SISMEMBER', 'seqctl:received', ARGV[2]) == 1 then return 0 end
+local event, added = ARGV[2] == '' and 'imported ' or 'moved ', 0
+for i = 4, #ARGV, 4 do
+  local origins = cjson.decode(ARGV[i + 3])
+  local known = ARGV[3] == '0' and call('HGET', 'seqctl:ledger:' .. origins[1][1], origins[1][2])
+  if not known or known == 'removed ' then
+    call('SADD', 'oseq:queues', ARGV[i])
+    call('RPUSH', 'oseq:dead:' .. ARGV[i], ARGV[i + 1])
+    call('HSET', 'seqctl:copies', ARGV[i + 2], ARGV[i + 3])
+    for _, origin in ipairs(origins) do enter_in_ledger(origin[1], origin[2], event .. ARGV[i + 2]) end
+    added = added + 1
   end
 end
+if ARGV[2] ~= '' then call('SADD', 'seqctl:received', ARGV[2]) end
 return added
 
--- name: note_rows allow-oom
--- queue, whether its consumer marks rows as failed
-call(ARGV[3] == '1' and 'SADD' or 'SREM', 'seqctl:fails_rows', ARGV[2])
+-- name: mark_imported
+-- For each dead letter: its store and its ledger field.
+for i = 2, #ARGV, 2 do
+  if call('HEXISTS', 'seqctl:ledger:' .. ARGV[i], ARGV[i + 1]) == 0 then
+    enter_in_ledger(ARGV[i], ARGV[i + 1], 'imported ')
+  end
+end
+
+-- name: receive_messages
+-- batch, queue, then for each message: payload, visible at, read count, created at
+if call('SISMEMBER', 'seqctl:received', ARGV[2]) == 1 then return end
+if #ARGV > 3 then
+  add(ARGV[3], (#ARGV - 3) / 4, function(i) return unpack(ARGV, 4 * i, 4 * i + 3) end)
+end
+call('SADD', 'seqctl:received', ARGV[2])
+
+-- name: take_messages allow-oom
+-- batch, its entry in seqctl:outbox, queue, how many to pass over, count, budget, whether to take what is in flight.
+-- Returns how many it took, left in flight, and made dead letters of.
+local outbox, queue, key = 'seqctl:outbox:' .. ARGV[2], ARGV[4], 'oseq:q:' .. ARGV[4]
+local budget, taken, left, buried = tonumber(ARGV[7]), 0, 0, 0
+local members = call('ZRANGE', key, ARGV[5], ARGV[5] + ARGV[6] - 1, 'WITHSCORES')
+for i = 1, #members, 2 do
+  local id, score = members[i], tonumber(members[i + 1])
+  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'payload', 'read_ct', 'created_at')
+  if fields[1] ~= queue then
+    bury(id, queue, 'corrupt: the body of this message is missing or damaged')
+    buried = buried + 1
+  elseif ARGV[8] == '0' and (tonumber(fields[3]) or 0) > 0 and score > now and score % 2 == 1 then
+    left = left + 1
+  else
+    if taken == 0 then call('HSET', 'seqctl:outbox', ARGV[2], ARGV[3]) end
+    call('RPUSH', outbox, id, fields[2] or '', fields[3] or '', members[i + 1], fields[4] or '')
+    call('ZREM', key, id)
+    call('DEL', 'oseq:m:' .. id)
+    taken, budget = taken + 1, budget - #(fields[2] or '')
+    if budget <= 0 then break end
+  end
+end
+return {taken, left, buried}
+
+-- name: take_dead allow-oom
+-- batch, its entry in seqctl:outbox, queue, count, budget. Returns how many it took.
+local kept = 'seqctl:kept:' .. ARGV[4]
+local key = call('EXISTS', kept) == 1 and kept or 'oseq:dead:' .. ARGV[4]
+local entries = entries_within(key, 0, tonumber(ARGV[5]), tonumber(ARGV[6]))
+if #entries > 0 then
+  call('HSET', 'seqctl:outbox', ARGV[2], ARGV[3])
+  call('RPUSH', 'seqctl:outbox:' .. ARGV[2], unpack(entries))
+  call('LTRIM', key, #entries, -1)
+  call('HINCRBY', 'seqctl:taken', ARGV[4], #entries)
+end
+return #entries
+
+-- name: load_batch no-writes
+return {call('HGET', 'seqctl:outbox', ARGV[2]), call('LRANGE', 'seqctl:outbox:' .. ARGV[2], 0, -1)}
+
+-- name: finish_batch allow-oom
+-- batch. Returns its entry in seqctl:outbox, and the length of its list.
+local result = {call('HGET', 'seqctl:outbox', ARGV[2]), call('LLEN', 'seqctl:outbox:' .. ARGV[2])}
+call('HDEL', 'seqctl:outbox', ARGV[2])
+call('DEL', 'seqctl:outbox:' .. ARGV[2])
+return result
+
+-- name: note_row_failures allow-oom
+-- For each queue: its name, and whether its consumer marks rows as failed.
+for i = 2, #ARGV, 2 do call(ARGV[i + 1] == '1' and 'SADD' or 'SREM', 'seqctl:fails_rows', ARGV[i]) end
 
 -- name: pause allow-oom
 -- queue, length (0: until resumed), reason

@@ -30,23 +30,24 @@ id::text, queue, convert_to(payload::text, 'UTF8'), read_ct,
 (date_part('epoch', least(greatest(visible_at, 'epoch'), '9999-12-30')) * 1000000)::bigint - :now,
 (date_part('epoch', least(greatest(created_at, 'epoch'), '9999-12-30')) * 1000000)::bigint
 
--- name: peek
-select {message_columns} from seq.queue_messages where queue = :queue order by visible_at limit :limit;
+-- name: payload_bytes
+-- Bulk work asks for sizes first, and then for as many payloads as fit in memory.
+octet_length(payload::text)
 
--- name: scan
--- By id, which a read does not change. Each page is a short walk of the primary key, however rare the queue;
--- its last row comes back whatever its queue, to say where the next one starts.
-with page as (select * from seq.queue_messages where id > cast(:after as bigint) order by id limit :limit)
-select {message_columns} from page where queue = :queue or id = (select max(id) from page) order by page.id;
+-- name: peek_sizes
+select id, {payload_bytes} from seq.queue_messages where queue = :queue order by visible_at limit :limit;
 
--- name: restore
--- :messages is an array of [queue, payload, read count, due in, created at].
-insert into seq.queue_messages (queue, payload, read_ct, visible_at, created_at)
-select value ->> 0, (value ->> 1)::jsonb, (value ->> 2)::integer,
-       timestamptz 'epoch' + (:now + (value ->> 3)::bigint) / 2 * 2 * interval '1 microsecond',
-       timestamptz 'epoch' + (value ->> 4)::bigint * interval '1 microsecond'
-from jsonb_array_elements(:messages::jsonb)
-returning (select pg_notify('seqctl_messages', '') is null);
+-- name: message_sizes
+-- By id, which a read does not change. A page is a short walk of the primary key, however rare the queue, so it has
+-- the other queues' rows too, with no size.
+select id, case when queue = :queue then {payload_bytes} end
+from seq.queue_messages where id > cast(:after as bigint) order by id limit :limit;
+
+-- name: message_sizes_by_id
+select id, {payload_bytes} from seq.queue_messages where id = any(:ids);
+
+-- name: messages_by_id
+select {message_columns} from seq.queue_messages where id = any(:ids);
 
 -- name: dead_columns
 id, id::text as shown, queue, convert_to(payload::text, 'UTF8'), reason,
@@ -56,26 +57,36 @@ id, id::text as shown, queue, convert_to(payload::text, 'UTF8'), reason,
 -- name: dead_in_scope
 (cast(:queue as text) is null or queue = cast(:queue as text))
 
--- name: dead_page
--- Paged like scan.
-with page as (select * from seq.queue_dead where id > cast(:after as bigint) order by id limit :limit)
-select {dead_columns} from page where {dead_in_scope} or id = (select max(id) from page) order by id;
+-- name: dead_sizes
+-- Paged like message_sizes.
+select id, case when {dead_in_scope} then {payload_bytes} + coalesce(length(reason), 0) end
+from seq.queue_dead where id > cast(:after as bigint) order by id limit :limit;
+
+-- name: dead_sizes_by_id
+select id, {payload_bytes} + coalesce(length(reason), 0) from seq.queue_dead
+where id = any(:ids) and {dead_in_scope} order by id;
 
 -- name: dead_by_id
 select {dead_columns} from seq.queue_dead where id = any(:ids) and {dead_in_scope} order by id;
 
--- name: forget_imports
--- Precedes dead_remove, so that an export can bring the letters back.
-delete from seqctl.imports where number = any(:ids) and kind = 'dead'
-  and at_ms = (select (date_part('epoch', least(greatest(dead_at, 'epoch'), '9999-12-30')) * 1000000)::bigint / 1000
-               from seq.queue_dead where id = number and {dead_in_scope});
-
 -- name: dead_remove
-delete from seq.queue_dead where id = any(:ids) and {dead_in_scope} returning id;
+delete from seq.queue_dead where id = any(:ids) and {dead_in_scope}
+returning id, (date_part('epoch', least(greatest(dead_at, 'epoch'), '9999-12-30')) * 1000000)::bigint;
 
 -- name: dead_edit
--- :payloads is id -> payload.
-update seq.queue_dead set payload = (:payloads::jsonb ->> id::text)::jsonb where id = any(:ids) returning id;
+-- :payloads is id -> payload. :expected, if it is given, is what the payload must still be.
+update seq.queue_dead set payload = (:payloads::jsonb ->> id::text)::jsonb
+where id = any(:ids) and (:expected::text is null or convert_to(payload::text, 'UTF8') = decode(:expected::text, 'hex'))
+returning id;
+
+-- name: reserve_ids
+-- Empty: here `reserved_ids` does both steps.
+
+-- name: reserved_ids
+-- Ids for copies of dead letters, from the messages' sequence so that no message will die with one of them.
+select reserved from (select nextval(pg_get_serial_sequence('seq.queue_messages', 'id')) as reserved
+                      from generate_series(1, :count::integer)) ids
+where not exists (select from seq.queue_dead where id = reserved) order by 1;
 
 -- name: dead_restore
 -- :letters is an array of [id, queue, payload, read count, reason, created at, dead at].

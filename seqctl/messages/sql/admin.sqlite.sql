@@ -10,24 +10,33 @@ from names where queue is not null;
 -- name: message_columns
 cast(id as text), queue, cast(payload as blob), read_ct, visible_at - :now, created_at
 
--- name: restore
-insert into seq_queue_messages (queue, payload, read_ct, visible_at, created_at)
-select json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
-       (:now + json_extract(value, '$[3]')) / 2 * 2, json_extract(value, '$[4]')
-from json_each(:messages);
+-- name: payload_bytes
+length(cast(payload as blob))
 
 -- name: dead_columns
 id, cast(id as text) as shown, queue, cast(payload as blob), reason, created_at, dead_at, read_ct
 
--- name: forget_imports
-delete from seqctl_imports where number in (select value from json_each(:ids)) and kind = 'dead'
-  and at_ms = (select dead_at / 1000 from seq_queue_dead where id = number and {dead_in_scope});
+-- name: dead_remove
+delete from seq_queue_dead where id in (select value from json_each(:ids)) and {dead_in_scope} returning id, dead_at;
 
 -- name: dead_edit
 update seq_queue_dead set payload = b.new_payload
 from (select cast(key as integer) as letter_id, value as new_payload from json_each(:payloads)) b
-where id = b.letter_id
+where id = b.letter_id and (:expected is null or lower(hex(payload)) = :expected)
 returning id;
+
+-- name: reserve_ids
+-- sqlite_sequence has no key to upsert on, and no row for a table that has never had one. So this replaces by rowid.
+insert or replace into sqlite_sequence (rowid, name, seq)
+select max(rowid), 'seq_queue_messages', coalesce(max(seq), 0) + :count from sqlite_sequence where name = 'seq_queue_messages';
+
+-- name: reserved_ids
+with recursive ids (reserved, place) as (
+    select seq - :count + 1, 1 from sqlite_sequence where name = 'seq_queue_messages'
+    union all
+    select reserved + 1, place + 1 from ids where place < :count
+)
+select reserved from ids where not exists (select 1 from seq_queue_dead where id = reserved) order by 1;
 
 -- name: dead_restore
 insert into seq_queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)

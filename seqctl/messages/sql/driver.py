@@ -4,36 +4,37 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, starmap
 from typing import Any, Self
 
-from seqctl import imports
 from seqctl.db import schema
-from seqctl.db.batches import by_weight, in_batches, in_pages
+from seqctl.db.batches import by_weight, in_pages, split_by_size
 from seqctl.db.database import Database, Plan, Wakeups
+from seqctl.db.file_loads import Batches, FileLoad, OneTransactionLoad, SqlLoad
 from seqctl.db.identity import StoreIdentity, read_identity
 from seqctl.db.notifications import MESSAGES_CHANNEL
 from seqctl.db.parameters import Payloads
 from seqctl.db.pauses import Pause, Pauses
 from seqctl.db.producer import Producer
-from seqctl.db.queries import Statement
+from seqctl.db.queries import Rows, Statement
 from seqctl.messages.attempt import MessageRow
-from seqctl.messages.dead import DeadLetter, DeadLetters
 from seqctl.messages.driver import Changes, Counts, Driver, Read, Stored
-from seqctl.policy.backoff import MAX_DELAY_MS
+from seqctl.messages.sql.dead import SqlDeadLetters, spacing
+from seqctl.messages.sql.moves import SqlMoves
 from seqctl.policy.ids import row_id
-from seqctl.records import Scope
 
 _ROWS_PER_STATEMENT = 10_000
 
 
-def _spacing(db: Database) -> int:
-    """Microseconds between the due times of a batch, which keep it in order. A test's clock would not pass them."""
-    return 0 if db.clock else 1
-
-
 class SqlDriver(Driver):
-    def __init__(self, db: Database, producer: Producer | None = None) -> None:
+    """`rows_db` is the database with the rows that consumers check, if that is another."""
+
+    dead: SqlDeadLetters
+
+    def __init__(
+        self, db: Database, producer: Producer | None = None, rows_db: Database | None = None
+    ) -> None:
         self.db = db
         self.label = db.label
-        self.dead = SqlDeadLetters(db)
+        self.dead = SqlDeadLetters(db, rows_db or db)
+        self.moves = SqlMoves(db, self.dead)
         self._producer = producer or Producer(db)
         self._queries = db.queries("messages")
         self._reads = {True: self._queries("read")[0], False: self._queries.without_optional("read")}
@@ -42,7 +43,7 @@ class SqlDriver(Driver):
         return read_identity(self.db)
 
     def _plan_send(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any) -> Plan[list[str]]:
-        params = {"queue": queue, "delay": delay_us, "spacing": _spacing(self.db)}
+        params = {"queue": queue, "delay": delay_us, "spacing": spacing(self.db)}
         params["notify_lock"] = self._producer.notify_lock(MESSAGES_CHANNEL, conn)
         batches = [raws] if len(raws) == 1 else by_weight(raws, len, _ROWS_PER_STATEMENT)
         results = yield [self._queries("send", **params, payloads=Payloads(batch)) for batch in batches]
@@ -53,6 +54,14 @@ class SqlDriver(Driver):
 
     async def ainsert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any) -> list[str]:
         return await self._producer.aexecute(self._plan_send(queue, raws, delay_us, conn), conn)
+
+    def send_file(self, queue: str, batches: Batches, delay_us: int) -> FileLoad:
+        def sending(raws: list[bytes]) -> Plan[list[str]]:
+            return self._plan_send(queue, raws, delay_us, None)
+
+        if self.dead.ledger.exists():
+            return SqlLoad(self.db, batches, (queue, delay_us), sending)
+        return OneTransactionLoad(self.db, batches, sending)
 
     def settle_and_read(
         self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
@@ -112,25 +121,34 @@ class SqlDriver(Driver):
     def queues(self) -> list[str]:
         return [queue for (queue,) in self.db.rows(self._queries("queues"))]
 
-    def peek(self, queue: str, limit: int) -> list[Stored]:
-        return list(starmap(Stored, self.db.rows(self._queries("peek", queue=queue, limit=limit))))
+    def find(self, ids: Sequence[str]) -> Iterator[Stored]:
+        sizes = self.db.rows(
+            self._queries("message_sizes_by_id", ids=list(map(int, self.normalize_ids(ids))))
+        )
+        return chain.from_iterable(map(self._load, split_by_size(sizes)))
+
+    def _load(self, ids: list[int]) -> list[Stored]:
+        """In the order of `ids`, without those that have gone."""
+        found = {row[0]: Stored(*row) for row in self.db.rows(self._queries("messages_by_id", ids=ids))}
+        return [found[id] for id in map(str, ids) if id in found]
+
+    def peek_pages(self, queue: str, limit: int) -> Iterator[list[Stored]]:
+        return map(
+            self._load, split_by_size(self.db.rows(self._queries("peek_sizes", queue=queue, limit=limit)))
+        )
+
+    def _sizes(self, queue: str) -> Iterator[Rows]:
+        return in_pages(
+            lambda after, limit: self.db.rows(
+                self._queries("message_sizes", queue=queue, after=after, limit=limit)
+            )
+        )
+
+    def scan_ids(self, queue: str) -> Iterator[list[str]]:
+        return ([str(id) for id, size in page if size is not None] for page in self._sizes(queue))
 
     def scan(self, queue: str) -> Iterator[list[Stored]]:
-        def fetch(after: int, limit: int) -> list[Stored]:
-            return list(
-                starmap(Stored, self.db.rows(self._queries("scan", queue=queue, after=after, limit=limit)))
-            )
-
-        pages = in_pages(fetch, lambda message: int(message.id))
-        return (page if page[-1].queue == queue else page[:-1] for page in pages)
-
-    def restore(self, messages: Sequence[Stored]) -> None:
-        # Two microseconds apart, as ties have no order on Postgres, and never later than they were due.
-        rows = [
-            (m.queue, m.raw.decode(), m.read_count, m.due_in_us - 2 * (len(messages) - index), m.created_at)
-            for index, m in enumerate(messages)
-        ]
-        self.db.run(self._queries("restore", messages=rows))
+        return (self._load(ids) for page in self._sizes(queue) for ids in split_by_size(page))
 
     def pause(self, queue: str, for_ms: float | None, reason: str | None) -> None:
         Pauses(self.db).pause(queue, for_ms, reason)
@@ -147,66 +165,3 @@ class SqlDriver(Driver):
 
     def close(self) -> None:
         self.db.close()
-
-
-class SqlDeadLetters(DeadLetters):
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._queries = db.queries("messages")
-
-    def now(self) -> int:
-        return self._db.now()
-
-    def scan(self, scope: Scope) -> Iterator[Sequence[DeadLetter]]:
-        def fetch(name: str, **params: Any) -> list[DeadLetter]:
-            return list(starmap(DeadLetter, self._db.rows(self._queries(name, queue=scope.queue, **params))))
-
-        if scope.numbers is not None:
-            return in_batches(scope.numbers, lambda ids: fetch("dead_by_id", ids=ids))
-        pages = in_pages(
-            lambda after, limit: fetch("dead_page", after=after, limit=limit), lambda d: d.number
-        )
-        return (page if scope.queue in (None, page[-1].queue) else page[:-1] for page in pages)
-
-    def _requeue(self, scope: Scope, step_us: float, to: str | None) -> Iterator[int]:
-        done, longest = 0, MAX_DELAY_MS * 1000
-
-        def requeue(ids: list[int]) -> int:
-            params: dict[str, Any] = {"ids": ids, "queue": scope.queue, "to": to, "done": done}
-            params |= {"step": min(step_us, longest), "longest": longest, "spacing": _spacing(self._db)}
-            return len(
-                self._db.run(*(self._queries(name, **params) for name in ("copy_from_dead", "requeue")))[1]
-            )
-
-        for count in in_batches(scope.numbers or (), requeue):
-            done += count
-            yield count
-
-    def remove(self, scope: Scope) -> Iterator[int]:
-        has_ledger = schema.inspect(self._db, partly=True).version
-        names = ("forget_imports", "dead_remove") if has_ledger else ("dead_remove",)
-
-        def remove(ids: list[int]) -> int:
-            return len(self._db.run(*(self._queries(name, ids=ids, queue=scope.queue) for name in names))[-1])
-
-        return in_batches(scope.numbers or (), remove)
-
-    def restore(self, records: Sequence[DeadLetter], *, once: bool) -> int:
-        def store(letters: Sequence[DeadLetter]) -> list[Statement]:
-            rows = [
-                (id, d.queue, d.raw.decode(), d.read_count, d.error, d.created_at, d.gave_up_at)
-                for d, id in zip(letters, self._copy_ids, strict=False)
-            ]
-            return [self._queries("dead_restore", letters=rows)]
-
-        return imports.store_once(self._db, "dead", records, store, once=once)
-
-    def remember(self, records: Sequence[DeadLetter]) -> None:
-        imports.remember(self._db, "dead", records)
-
-    def edit(self, payloads: Mapping[int, bytes]) -> int:
-        def edit(numbers: list[int]) -> int:
-            texts = {number: payloads[number].decode() for number in numbers}
-            return len(self._db.rows(self._queries("dead_edit", ids=numbers, payloads=texts)))
-
-        return sum(in_batches(list(payloads), edit))

@@ -58,15 +58,20 @@ def clock():
 
 
 @pytest.fixture
-def open_driver(settings_for, clock):
+def open_stores(settings_for, clock):
     with ExitStack() as stack:
 
-        def open_driver(kind, clock=clock):
+        def open_stores(kind, clock=clock):
             stores = stack.enter_context(closing(Stores(Settings(**settings_for(kind)), clock=clock)))
             stores.prepare()
-            return stores.driver
+            return stores
 
-        yield open_driver
+        yield open_stores
+
+
+@pytest.fixture
+def open_driver(open_stores):
+    return lambda *arguments, **options: open_stores(*arguments, **options).driver
 
 
 @pytest.fixture

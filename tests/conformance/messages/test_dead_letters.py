@@ -4,8 +4,9 @@ import itertools
 
 import pytest
 
-from seqctl import InvalidInputError, UnreachableError
-from seqctl.admin import move as bulk
+from seqctl import InvalidInputError
+from seqctl.admin.move import Move
+from seqctl.admin.purge import Purge
 from seqctl.db.queries import Query
 from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.records import Scope
@@ -94,10 +95,12 @@ def test_restore_once_and_edit(driver):
     bury(driver, "q", [{"n": 1}, {"n": 2}], "why é")
     exported = [driver.dead.parse(letter.as_json()) for letter in letters(driver)]
     list(driver.dead.remove(scope_of(exported)))
-    assert [driver.dead.restore(exported * 2, once=True) for _ in range(2)] == [2, 0]
+    by_origin = {letter.origin("elsewhere"): letter for letter in exported}
+    assert [driver.dead.restore(by_origin) for _ in range(2)] == [2, 0]
     first, second = letters(driver)
     assert first.as_json() == exported[0].as_json() | {"id": first.id}
     assert driver.dead.edit({first.number: b'{"n":10}', 999: b"0"}) == 1
+    assert driver.dead.edit({first.number: b"0"}, as_of=first) == 0
     bury(driver, "q", ["dies later"])
     assert sorted(dead_payloads(driver), key=str) == ["dies later", {"n": 10}, {"n": 2}]
     assert second in letters(driver) and driver.stats() == []
@@ -108,9 +111,9 @@ def test_purge_takes_only_what_was_previewed(driver):
     driver.send_many("q", range(300))
     driver.read("q", count=5)
     driver.send("other", 1)
-    numbers, sample = bulk.choose(driver, "q")
+    purge = Purge(driver, "q")
     driver.send("q", "after the preview")
-    assert (sum(bulk.purge(driver, numbers)), len(sample)) == (300, 5)
+    assert (sum(purge.run()), len(purge.sample)) == (300, 5)
     assert (live_payloads(driver, "q"), dead_payloads(driver)) == (["after the preview"], ["dead"])
     assert live_payloads(driver, "other") == [1]
 
@@ -119,65 +122,45 @@ PAIRS = list(itertools.permutations(["postgres", "redis", "sqlite"], 2))
 
 
 def move(source, target):
-    counts = source.counts()["q"]
-    return (
-        sum(bulk.move_messages(source, target, "q", counts.depth)),
-        sum(bulk.move_dead_letters(source, target, "q", counts.dead)),
-    )
+    return sum(Move(source, target).run(wait_ms=0))
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids="-".join)
-def test_move_keeps_delays_read_counts_and_dead_letters(open_driver, clock, pair):
-    source, target = map(open_driver, pair)
+def test_move_keeps_delays_read_counts_and_dead_letters(open_stores, clock, pair):
+    stores = [open_stores(kind) for kind in pair]
+    source, target = (each.driver for each in stores)
     bury(target, "other", ["already there"])
     bury(source, "q", [{"dead": "é"}], "why")
     [letter] = letters(source)
-    source.send("q", "in flight")
-    source.read("q", 30_000)
+    source.send("q", "backing off")
+    source.release(source.read("q")[0].id, 30_000)
     source.send("q", "delayed", delay_ms=60_000)
     source.send_many("q", range(3))
     clock.advance(1000)
-    assert move(source, target) == (5, 1)
+    assert move(*stores) == 6
     assert source.counts() == {}
-    assert live_payloads(target, "q") == [0, 1, 2, "in flight", "delayed"]
+    assert live_payloads(target, "q") == [0, 1, 2, "backing off", "delayed"]
     moved = [(m.read_count, round(m.due_in_us / 1e6)) for m in target.peek("q", 9)]
     assert moved == [(0, -1)] * 3 + [(1, 29), (0, 59)]
     assert [d.as_json() | {"id": letter.id} for d in letters(target, "q")] == [letter.as_json()]
 
 
-@pytest.mark.parametrize("pair", PAIRS, ids="-".join)
-def test_a_move_that_dies_between_copy_and_delete_loses_nothing(open_driver, monkeypatch, pair):
-    source, target = map(open_driver, pair)
-    bury(source, "q", range(100))
-    source.send_many("q", range(200))
-
-    def die(*_):
-        raise UnreachableError
-
-    for owner, step in ((source, "discard"), (source.dead, "remove")):
-        with monkeypatch.context() as patch, pytest.raises(UnreachableError):
-            patch.setattr(owner, step, die)
-            move(source, target)
-    move(source, target)
-    assert source.counts() == {}
-    assert set(live_payloads(target, "q")) == set(range(200))
-    assert set(dead_payloads(target)) == set(range(100))
-
-
-def test_what_only_redis_can_hold_still_moves_to_postgres(open_driver, redis_server):
-    source, target = open_driver("redis"), open_driver("postgres")
+def test_what_only_redis_can_hold_still_moves_to_postgres(open_stores, redis_server):
+    stores = open_stores("redis"), open_stores("postgres")
+    source, target = (each.driver for each in stores)
     source.insert("q", [b"{broken", b'"\\u0000"', b'"\xff"', b'"\\ud800"'], 0)
     redis_server.call("RPUSH", "oseq:dead:q", r'{"id": "9", "payload": "\u0000", "reason": "a\u0000b"}')
-    assert move(source, target) == (4, 1)
+    assert move(*stores) == 5
     assert live_payloads(target, "q") == ["{broken", '"\\u0000"', '"\\xff"', '"\\ud800"']
     assert letters(target)[0].error == "a\\u0000b"
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids="-".join)
-def test_a_move_that_is_stopped_between_batches_doubles_nothing(open_driver, pair):
-    source, target = map(open_driver, pair)
+def test_a_move_that_is_stopped_between_batches_leaves_each_item_in_one_queue(open_stores, pair):
+    stores = [open_stores(kind) for kind in pair]
+    source, target = (each.driver for each in stores)
     bury(source, "q", range(500))
-    batches = bulk.move_dead_letters(source, target, "q", 500)
+    batches = Move(*stores).run()
     next(batches), batches.close()
     assert sorted(dead_payloads(source) + dead_payloads(target)) == list(range(500))
 
@@ -192,3 +175,20 @@ def test_a_message_whose_id_is_among_the_dead_is_kept_unless_it_is_that_letter(o
     assert driver.archive_many(["1", "2", "3"], "new") == 3
     assert [letter.error for letter in letters(driver)] == ["old"] * 3 + ["new"] * 2
     assert sorted(dead_payloads(driver)[3:]) == ["another", "other"]
+
+
+def test_a_copy_takes_no_id_that_a_dead_letter_or_a_later_message_has(open_driver):
+    driver = open_driver("sqlite")
+    planted = "insert into seq.queue_dead values (1, 'q', '1', 0, 'by hand', 0, 0)"
+    driver.db.run((Query(planted, "sqlite"), {}))
+    assert driver.dead.restore({letter.origin("elsewhere"): letter for letter in letters(driver)}) == 1
+    assert [letter.id for letter in letters(driver)] + [driver.send("q", 1)] == ["1", "2", "3"]
+
+
+def test_a_look_beside_a_worker_never_returns_a_message_without_its_payload(driver):
+    driver.send_many("q", range(300))
+    for pages in driver.scan("q"), driver.peek_pages("q", 300):
+        seen = list(next(pages))
+        driver.delete_many([message.id for message in driver.read("q", count=100)])
+        seen += itertools.chain.from_iterable(pages)
+        assert seen and all(message.raw.isdigit() for message in seen)

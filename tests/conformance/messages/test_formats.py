@@ -8,7 +8,8 @@ import psycopg
 import pytest
 
 from seqctl import StoreError
-from seqctl.admin import move as bulk
+from seqctl.admin.move import Move
+from seqctl.admin.purge import Purge
 from seqctl.errors import MissingTablesError
 from seqctl.messages.driver import Changes
 from seqctl.settings import Settings
@@ -156,7 +157,7 @@ def test_we_read_their_keys_with_or_without_padding(redis, open_driver):
     assert (old.id, old.raw, old.attempt, new.id) == ("7", b'{"n": 7}', 3, "0000000000000008")
     assert driver.settle_and_read(Changes(archive={old.id: (old.token, "why")}), [])[0] == ["7"]
     assert letters(driver)[0].as_json()["created_at"] == "2023-11-14T22:13:20.000Z"
-    assert driver.delete("8") and driver.stats() == []
+    assert not driver.delete("8") and driver.delete(new.id) and driver.stats() == []
 
 
 def test_looking_at_redis_writes_nothing(redis, redis_dsn):
@@ -178,15 +179,22 @@ def test_a_message_without_a_body_becomes_a_dead_letter(redis, open_driver):
     assert redis.keys("oseq:m:*") == ["oseq:m:2"]
 
 
-def test_missing_bodies_hold_up_neither_a_move_nor_a_purge(redis, open_driver):
-    source, target = open_driver("redis"), open_driver("sqlite")
-    for id in range(100):
-        plant(redis, str(id), None)
-    plant(redis, "100", '"behind them"', score=2)
-    assert sum(bulk.move_messages(source, target, "q", 101)) == 1
-    assert live_payloads(target, "q") == ["behind them"]
-    assert sum(bulk.purge(source, bulk.choose(source, "q")[0])) == 100
-    assert source.stats() == []
+def test_missing_bodies_hold_up_neither_a_move_nor_a_purge_and_are_never_listed(redis, open_stores):
+    source, target = open_stores("redis"), open_stores("sqlite")
+
+    def plant_all():
+        for id in range(100):
+            plant(redis, str(id), None)
+        plant(redis, "100", '"behind them"', score=2)
+
+    plant_all()
+    assert [message.raw for page in source.driver.scan("q") for message in page] == [b'"behind them"']
+    assert sum(Purge(source.driver, "q").run()) == 101
+    assert source.driver.stats() == []
+    plant_all()
+    assert sum(Move(source, target).run()) == 101
+    assert live_payloads(target.driver, "q") == ["behind them"]
+    assert [letter.error.partition(":")[0] for letter in letters(target.driver)] == ["corrupt"] * 100
 
 
 @pytest.mark.parametrize("broken", ['{"n": ', '{"n": NaN}', "[Infinity]", "0x10", '"a\nb"', ""])
