@@ -7,18 +7,24 @@ import time
 PICKUPS, WARM_UP = 200, 20
 
 
-def enqueue(trial, role, n, **spec):
-    """Store n items by the role "bulk" or "single", and return the rate a second."""
-    producers = spec.get("producers", 1)
+def produce(trial, role, n, **spec):
+    """Run producers in the role "bulk" or "single" for n items in all, and return the rate a second."""
+    producers = (trial.spec | spec).get("producers", 1)
     each = max(2, n // producers)
     trial.clear_marks()
     for child in [trial.start_role(role, n=each, **spec) for _ in range(producers)]:
         child.wait()
     trial.enqueued += each * producers
-    trial.expect_stored(trial.enqueued)
     marks = trial.marks("produced")
     seconds = max(mark["at"] for mark in marks) - min(mark["began"] for mark in marks)
     return (each - 1) * producers / seconds
+
+
+def enqueue(trial, role, n, **spec):
+    """Like `produce`, and check that the store holds them all."""
+    per_s = produce(trial, role, n, **spec)
+    trial.expect_stored(trial.enqueued)
+    return per_s
 
 
 def start_workers(trial, count, **spec):

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sqlite3
+import subprocess
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -17,7 +18,7 @@ from tests.support.servers import PgBouncer, Postgres, Redis
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).resolve().parent.parent
-PATIENCE_S = 3600
+TIMEOUT_S = 3600
 
 servers = ExitStack()  # each is started on first use; the command line closes them all
 
@@ -31,14 +32,24 @@ def server_for(store):
     return servers.enter_context(Redis()) if store == "redis" else None
 
 
+@functools.cache
+def postgres_on_a_usual_disk():
+    folder = Path(servers.enter_context(tempfile.TemporaryDirectory(prefix="seqctl-bench-")))
+    folder.chmod(0o755)  # the server runs as another user
+    source, library = Path(__file__).with_name("usual_disk.c"), folder / "usual_disk.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return servers.enter_context(Postgres(environment={"LD_PRELOAD": str(library)}))
+
+
 class Trial(ExitStack):
     """`spec` is the settings of every program started here. `delay_ms`, even 0, puts a proxy in the way."""
 
-    def __init__(self, system, *, pooled=False, delay_ms=None, **spec):
+    def __init__(self, system, *, pooled=False, usual_disk=False, delay_ms=None, **spec):
         super().__init__()
         self.system, self._pooled, self._delay_ms = system, pooled, delay_ms
         self.spec = {"kind": system.kind, **system.best, **spec}
-        self.server, self.proxy, self.children = server_for(system.store), None, []
+        self.server = postgres_on_a_usual_disk() if usual_disk else server_for(system.store)
+        self.proxy, self.children = None, []
         self.enqueued = 0
 
     def __enter__(self):
@@ -106,7 +117,7 @@ class Trial(ExitStack):
                 child.check()
             return condition()
 
-        return wait_for(checked, PATIENCE_S, what=what, interval=interval)
+        return wait_for(checked, TIMEOUT_S, what=what, interval=interval)
 
     def wait_for_marks(self, name, count=1):
         self.wait_until(lambda: len(self.marks(name)) >= count, f"the mark {name!r}")

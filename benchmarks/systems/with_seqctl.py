@@ -1,6 +1,7 @@
 """A user's app, shaped by SPEC. `seqctl worker` imports it, and run as a program it produces."""
 
 import asyncio
+import json
 import sqlite3
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from seqctl import App, Job, NonRetryableError, Rate, RetryAfterError
 HOUR_MS = 3_600_000
 JOBS = SPEC["kind"] == "jobs"
 TYPES, QUEUES = SPEC.get("types", 1), SPEC.get("queues", 1)
-LANES, PRIORITIES = max(TYPES, QUEUES), SPEC.get("priorities", 1)
+ROUTES, PRIORITIES = max(TYPES, QUEUES), SPEC.get("priorities", 1)
 
 app = App()
 
@@ -63,11 +64,11 @@ def register():
     handler, policy = HANDLERS[SPEC.get("handler", "plain")], SPEC.get("policy", {})
     if SPEC.get("limited"):
         policy |= {"concurrency": 10_000, "rate": Rate(max=10_000_000, per_ms=1000)}
-    for lane in range(LANES):
+    for route in range(ROUTES):
         if JOBS:
-            app.job(f"t{lane}", queue=f"q{lane % QUEUES}", **policy)(handler)
+            app.job(f"t{route}", queue=f"q{route % QUEUES}", **policy)(handler)
         else:
-            app.consumer(f"q{lane}", **policy)(handler)
+            app.consumer(f"q{route}", **policy)(handler)
     if SPEC.get("stuck_types"):
         app.job("stuck", queue="q0")(stuck)
         app.job("rationed", queue="q0", rate=Rate(max=1, per_ms=HOUR_MS))(stuck)
@@ -78,22 +79,22 @@ def register():
         app.sweep("invoices", queue="q0", sql=sql, key="id", every_ms=HOUR_MS, limit=SPEC["sweep"])
 
 
-def address(lane, priority=0):
+def address(route, priority=0):
     """The first argument and the options of an enqueue or a send."""
     if not JOBS:
-        return SPEC.get("name", f"q{lane}"), SPEC.get("options", {})
-    options = {"queue": f"q{lane % QUEUES}", "priority": priority}
+        return SPEC.get("name", f"q{route}"), SPEC.get("options", {})
+    options = {"queue": f"q{route % QUEUES}", "priority": priority}
     if keys := SPEC.get("order_keys"):
         options["order_key"] = lambda payload: f"key{payload['i'] % keys}"
-    return SPEC.get("name", f"t{lane}"), options | SPEC.get("options", {})
+    return SPEC.get("name", f"t{route}"), options | SPEC.get("options", {})
 
 
 def many(payloads):
     groups = {(0, 0): payloads}
-    if LANES * PRIORITIES > 1:
+    if ROUTES * PRIORITIES > 1:
         groups = defaultdict(list)
         for payload in payloads:
-            groups[payload["i"] % LANES, payload["i"] % PRIORITIES].append(payload)
+            groups[payload["i"] % ROUTES, payload["i"] % PRIORITIES].append(payload)
     for place, group in groups.items():
         name, options = address(*place)
         (app.enqueue_many if JOBS else app.send_many)(name, group, **options)
@@ -113,7 +114,12 @@ def one_at_a_time():
     conn = sqlite3.connect(path) if path != SPEC["dsn"] else psycopg.connect(SPEC["dsn"])
 
     def in_transaction(payload):
-        put(name, payload, conn=conn, **options)
+        if beside := SPEC.get("beside"):
+            conn.execute("insert into orders (payload) values (%s)", [json.dumps(payload)])
+        if beside == "insert":
+            conn.execute("insert into outbox (payload) values (%s)", [json.dumps(payload)])
+        else:
+            put(name, payload, conn=conn, **options)
         conn.commit()
 
     return in_transaction

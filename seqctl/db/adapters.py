@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from contextlib import closing
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 from seqctl.db.database import Database, Plan
@@ -60,6 +61,12 @@ def _as_text(query: Query) -> str:
     return re.sub(r"cast\((\$\d+) as (jsonb?)\)", r"cast(cast(\1 as text) as \2)", query.numbered)
 
 
+@cache
+def _psycopg() -> Any:
+    """Imported on first use, which a program on SQLite is spared."""
+    return import_module("seqctl.db.psycopg_callers")
+
+
 def _tuples(rows: Any) -> Rows:
     return [tuple(row.values() if isinstance(row, Mapping) else row) for row in rows]
 
@@ -70,11 +77,7 @@ def _execute(conn: Any, library: str, query: Query, params: dict[str, Any]) -> R
 
         return _tuples(conn.execute(text(query.sql), params))
     if library == "psycopg":
-        from psycopg import Cursor, rows
-
-        # Not prepared: the caller's connection may go through a pooler.
-        with Cursor(conn, row_factory=rows.tuple_row) as plain:
-            return plain.execute(_pyformat(query), params, prepare=False).fetchall()
+        return _psycopg().execute(conn, query, list(params.values()))  # type: ignore[no-any-return]
     with closing(conn.cursor()) as cursor:
         if library == "sqlite3":
             cursor.row_factory = None
@@ -89,11 +92,7 @@ async def _aexecute(conn: Any, library: str, query: Query, params: dict[str, Any
         return _tuples(await conn.execute(text(query.sql), params))
     if library == "asyncpg":
         return _tuples(await conn.fetch(_as_text(query), *params.values()))
-    from psycopg import AsyncCursor, rows
-
-    async with AsyncCursor(conn, row_factory=rows.tuple_row) as cursor:
-        await cursor.execute(_pyformat(query), params, prepare=False)
-        return await cursor.fetchall()
+    return await _psycopg().aexecute(conn, query, list(params.values()))  # type: ignore[no-any-return]
 
 
 def open_cursor(conn: Any, query: Query, params: Mapping[str, Any]) -> Any:

@@ -9,7 +9,7 @@ These are all the substitutions:
 
 - `:now` is the store's clock, unless a test supplies one.
 - `{name}` is the text of another named block, such as a list of columns.
-- A line that ends in `-- optional` is left out by `Queries.without_optional`.
+- A line that ends in `-- optional` can be left out: see `Queries.variant`.
 - For SQLite, `seqctl.jobs` becomes `seqctl_jobs`, and `= any(:list)` becomes `in (select ... json_each(:list))`.
 """
 
@@ -103,8 +103,13 @@ class Queries:
         """Compile a statement. `blocks` gives the text of any `{name}` that is not in the files."""
         return self._compile(name, self.texts[name], blocks)
 
-    def without_optional(self, name: str) -> Query:
-        return self._compile(name, re.sub(r".*-- optional\n", "", self.texts[name]), {})
+    def variant(self, name: str, *, optional: bool) -> Query:
+        """The statement with or without its optional lines."""
+        key = name if optional else f"{name} without optional lines"
+        if key not in self._compiled:
+            text = self.texts[name] if optional else re.sub(r".*-- optional\n", "", self.texts[name])
+            self._compiled[key] = self._compile(name, text, {})
+        return self._compiled[key]
 
     def _compile(self, name: str, text: str, blocks: Mapping[str, str]) -> Query:
         text = _BLOCK.sub(lambda match: blocks.get(match[1]) or self.text(match[1]), _without_comments(text))

@@ -80,7 +80,7 @@ def plan_enqueue(queries: Queries, jobs: NewJobs, notify_lock: int | None) -> Pl
 def _plan_one(queries: Queries, jobs: NewJobs, params: dict[str, Any]) -> Plan[Enqueued]:
     key = jobs.order_keys[0] if jobs.order_keys else None
     params |= {"payload": jobs.raws[0].decode(), "order_key": key, "state": "ready" if key is None else "new"}
-    insert = [(queries("enqueue_one")[0], params)]
+    insert = [(queries.variant("enqueue_one", optional=params["dedupe_key"] is not None), params)]
     before: list[Statement] = []
     while True:
         for id, queue, _ in (yield before + insert)[-1]:

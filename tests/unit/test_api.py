@@ -138,6 +138,7 @@ def test_the_harness_needs_no_store_and_gives_the_app_its_own_back(sqlite_dsn):
 
 
 TYPED = """
+from datetime import timedelta
 from dataclasses import dataclass
 from typing import Any, assert_type
 from seqctl import *
@@ -173,10 +174,17 @@ assert_type(app.job("untyped")(lambda job: None).enqueue({"any": "thing"}), str)
 bare.enqueue({"any": "thing"})
 invoice.enqueue({"number": 1})  # type: ignore[arg-type]
 invoice.enqueue_many([1])  # type: ignore[list-item]
+invoice.enqueue_many([Invoice(1)], order_key=lambda invoice: invoice.number, delay_ms=timedelta(seconds=1))
+invoice.enqueue(Invoice(1), dealy_ms=5)  # type: ignore[call-arg]
+app.enqueue("invoice", priority="high")  # type: ignore[arg-type]
+app.job("misspelt", max_attemps=3)  # type: ignore[call-arg]
+app.consumer("wrong", jitter="no")  # type: ignore[arg-type]
+app.schedule_job("nightly", "invoice", every=5)  # type: ignore[call-arg]
+app.run(grace_ms="soon")  # type: ignore[arg-type]
 """
 
 
-def test_a_typed_program_passes_mypy_and_a_wrong_payload_does_not():
+def test_a_typed_program_passes_mypy_and_a_wrong_payload_or_option_does_not():
     Path("program.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
     environment = os.environ | {"MYPYPATH": str(Path(seqctl.__file__).parent.parent)}

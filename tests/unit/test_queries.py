@@ -63,7 +63,7 @@ def test_sqlite_replaces_only_statements_that_postgres_has(package):
 def test_an_optional_line_can_be_left_out():
     queries = load_queries("messages", "sqlite")
     assert "pauses" in queries("read")[0].sql
-    assert "pauses" not in queries.without_optional("read").sql
+    assert "pauses" not in queries.variant("read", optional=False).sql
 
 
 def test_batches_grow_while_the_store_is_quick_and_shrink_when_it_is_slow(monkeypatch):

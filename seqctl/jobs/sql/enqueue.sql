@@ -4,19 +4,19 @@
 -- order key, so a long transaction holds up nobody. db/notifications.py explains the lock around pg_notify.
 
 -- name: enqueue_one
-with route as (
-    select coalesce(cast(:queue as text), (select queue from seqctl.types where type = cast(:type as text)), 'default') as queue
-)
+-- The subquery comes first so that it is in every plan. Otherwise a plan for a given :queue looks so much cheaper that
+-- Postgres plans the statement anew for each call. The ON CONFLICT is there only for a job with a dedupe key.
 insert into seqctl.jobs (queue, type, priority, requires_network, run_at, created_at, expires_at, overrides,
                          state, order_key, dedupe_key, payload)
-select queue, cast(:type as text), cast(:priority as integer), cast(:requires_network as integer),
-       :now + cast(:delay as bigint), :now, :now + cast(:ttl as bigint), cast(:overrides as text),
-       cast(:state as text), cast(:order_key as text), cast(:dedupe_key as text), cast(:payload as text)
-from route
-on conflict (queue, type, dedupe_key) where dedupe_key is not null and state <> 'failed' do nothing
+values (coalesce((select queue from seqctl.types where type = cast(:type as text) and cast(:queue as text) is null),
+                 cast(:queue as text), 'default'),
+        cast(:type as text), cast(:priority as integer), cast(:requires_network as integer),
+        :now + cast(:delay as bigint), :now, :now + cast(:ttl as bigint), cast(:overrides as text),
+        cast(:state as text), cast(:order_key as text), cast(:dedupe_key as text), cast(:payload as text))
+on conflict (queue, type, dedupe_key) where dedupe_key is not null and state <> 'failed' do nothing  -- optional
 returning cast(id as text), queue,
-          (select pg_notify('seqctl_jobs', cast(:hint as text) || route.queue) is null from route
-           where pg_try_advisory_xact_lock(cast(:notify_lock as integer), hashtext(route.queue) & 3));
+          case when pg_try_advisory_xact_lock(cast(:notify_lock as integer), hashtext(queue) & 3)
+               then pg_notify('seqctl_jobs', cast(:hint as text) || queue) is null end;
 
 -- name: enqueue_many
 -- :payloads is JSON texts, joined by the byte 0x1E. :keys is null, or has a {state, order_key} for each of them.

@@ -4,7 +4,7 @@ insert into seqctl_jobs (queue, type, priority, requires_network, run_at, create
 values (coalesce(:queue, (select queue from seqctl_types where type = :type), 'default'),
         :type, :priority, :requires_network, :now + :delay, :now, :now + :ttl, :overrides,
         :state, :order_key, :dedupe_key, :payload)
-on conflict (queue, type, dedupe_key) where dedupe_key is not null and state <> 'failed' do nothing
+on conflict (queue, type, dedupe_key) where dedupe_key is not null and state <> 'failed' do nothing  -- optional
 returning cast(id as text), queue, 0;
 
 -- name: enqueue_many

@@ -37,7 +37,6 @@ class SqlDriver(Driver):
         self.moves = SqlMoves(db, self.dead)
         self._producer = producer or Producer(db)
         self._queries = db.queries("messages")
-        self._reads = {True: self._queries("read")[0], False: self._queries.without_optional("read")}
 
     def identity(self) -> StoreIdentity:
         return read_identity(self.db)
@@ -67,7 +66,7 @@ class SqlDriver(Driver):
         self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
     ) -> tuple[list[str], list[MessageRow]]:
         lock = [self.db.queries("db")("lock_for_claim")] if reads and heed_pauses else []
-        query = self._reads[heed_pauses]
+        query = self._queries.variant("read", optional=heed_pauses)
         reading = [
             (query, {"queue": queue, "count": count, "visibility": visibility, "after": after})
             for queue, count, visibility, after in reads

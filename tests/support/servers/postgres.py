@@ -46,7 +46,7 @@ class Postgres(SqlServer):
     stop_signal = signal.SIGINT  # "fast": does not wait for clients to leave
     discard_signal = signal.SIGQUIT
 
-    def __init__(self, *, password=None, tls=False, settings=None, primary=None):
+    def __init__(self, *, password=None, tls=False, settings=None, primary=None, environment=None):
         programs = Path(require("initdb")).resolve().parent
         super().__init__()
         self.password, self.settings = password, dict(settings or {})
@@ -79,6 +79,7 @@ class Postgres(SqlServer):
         lines = [f"{name} = '{value}'" for name, value in (own | self.settings).items()]
         self._write("data/postgresql.conf", lines)
         self.command = [programs / "postgres", "-D", "data"]
+        self._launch_options["env"] |= environment or {}
         self.start()
 
     def create_database(self):
