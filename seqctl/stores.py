@@ -127,13 +127,16 @@ class Stores:
         if self.db and not self.messages_in_db:
             self.driver.dead.now()
 
-    def prepare(self) -> bool:
-        """Create or upgrade the tables. Returns whether anything changed."""
-        if self.db is None:
-            return False
-        self.db.create()
-        self._layout = None
-        return schema.migrate(self.db, messages=self.messages_in_db)
+    def prepare(self, *, upgrade: bool = False) -> bool:
+        """Create the tables. Older ones are an error, unless `upgrade`. Returns whether anything changed."""
+        changed = False
+        if self.db:
+            self.db.create()
+            self._layout = None
+            changed = schema.migrate(self.db, messages=self.messages_in_db, upgrade=upgrade)
+        if upgrade and not self.messages_in_db:
+            self.driver.identity()  # the first call records which messages 0.1.0 stored
+        return changed
 
     def layout(self) -> schema.Layout:
         """Which tables there are. A database with none of ours is an error, not an empty queue."""
@@ -141,6 +144,7 @@ class Stores:
             return schema.Layout()
         if self._layout is None or self._layout.version < schema.VERSION:
             self._layout = schema.inspect(self.db, partly=True)
+            schema.refuse_outdated(self.db, self._layout)
         if not any(self._layout):
             raise MissingTablesError(
                 f"{self.db.label} has no seqctl tables. Check the DSN, or run: seqctl init"
@@ -164,9 +168,8 @@ class Stores:
             raise InvalidInputError(f"{purpose} need a database. Set SEQ_DB_DSN as well as SEQ_REDIS_DSN.")
         if (layout := self.layout()).forbidden:
             raise StoreError(f"{purpose} are in schema seqctl, which this role may not read. {_GRANT}")
-        if (version := layout.version) < schema.VERSION:
-            state = "an older schema" if version else f"no tables for {purpose.lower()}"
-            raise MissingTablesError(f"{self.db.label} has {state}. Run: seqctl init")
+        if not layout.version:
+            raise MissingTablesError(f"{self.db.label} has no tables for {purpose.lower()}. Run: seqctl init")
         return self.db
 
     def job_store(self, *, check: bool = True) -> JobStore:

@@ -43,7 +43,7 @@ class Harness:
 
     def __enter__(self) -> Self:
         self._restore = self.app.use(replace(self.app.settings, **self._store), self.clock)
-        self.app.stores.prepare()
+        self.app.stores.prepare(upgrade=True)
         return self
 
     def __exit__(self, *exception: object) -> None:

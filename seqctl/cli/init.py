@@ -76,8 +76,7 @@ def init(
         settings = replace(settings, db_dsn=f"sqlite:///{path.absolute().parent / 'seqctl.db'}")
     stores = Stores(settings)
     flags.announce(stores)
-    changed = stores.prepare()
-    stores.driver.queues()  # Redis has no tables, but it should be there
+    changed = stores.prepare(upgrade=True)
     written = [str(path)] * write_new(path, tomli_w.dumps(saved))
     if starter and write_new(*starter):
         written.append(str(starter[0]))

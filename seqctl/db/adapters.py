@@ -4,6 +4,7 @@ They run inside the caller's transaction, and never commit or roll back.
 """
 
 import re
+import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
 from functools import cache
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 from seqctl.db.database import Database, Plan
 from seqctl.db.queries import Query, Rows
-from seqctl.errors import InvalidInputError
+from seqctl.errors import InvalidInputError, MissingTablesError
 
 T = TypeVar("T")
 
@@ -23,6 +24,11 @@ _CONNECTION_CLASSES = (
     "session",
     "databasewrapper",
 )  # not pools, engines or cursors
+# What a statement meets in tables of an older version, or in none: no such schema, table, column or unique index.
+_SCHEMA_SQLSTATES = ("3F000", "42P01", "42703", "42P10")
+_SQLITE_SCHEMA_ERROR = re.compile(
+    r"no such (table|column|index)|has no column named|ON CONFLICT clause does not match"
+)
 
 
 @cache
@@ -47,6 +53,25 @@ def _check(db: Database, conn: Any, library: str) -> None:
     if not vendor.startswith(db.dialect):
         raise InvalidInputError(f"conn= is a {vendor} connection, but the store is {db.label}.")
     db.check_caller()
+
+
+def _explain_schema_error(db: Database, error: BaseException) -> None:
+    """Raise our own error if this one means that the tables are old or missing.
+
+    With `conn=` the version is not read first, since that would cost a round trip. SQLAlchemy and Django wrap the
+    driver's error, so its causes are searched too.
+    """
+    cause: BaseException | None = error
+    while cause is not None:
+        state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+        if state in _SCHEMA_SQLSTATES or (
+            isinstance(cause, sqlite3.Error) and _SQLITE_SCHEMA_ERROR.search(str(cause))
+        ):
+            raise MissingTablesError(
+                f"The database of conn= has seqctl's tables in an older version, or lacks them. Check that it is "
+                f"{db.label}, stop the old workers, then run: seqctl init"
+            ) from error
+        cause = cause.__cause__
 
 
 @cache
@@ -80,9 +105,21 @@ def _execute(conn: Any, library: str, query: Query, params: dict[str, Any]) -> R
         return _psycopg().execute(conn, query, list(params.values()))  # type: ignore[no-any-return]
     with closing(conn.cursor()) as cursor:
         if library == "sqlite3":
-            cursor.row_factory = None
-        cursor.execute(query.sql if library == "sqlite3" else _pyformat(query), params)
+            return _execute_sqlite(cursor, query, params)
+        cursor.execute(_pyformat(query), params)
         return _tuples(cursor.fetchall())
+
+
+def _execute_sqlite(cursor: sqlite3.Cursor, query: Query, params: dict[str, Any]) -> Rows:
+    cursor.row_factory = None
+    try:
+        return cursor.execute(query.sql, params).fetchall()
+    except sqlite3.OperationalError as error:
+        if not _SQLITE_SCHEMA_ERROR.search(str(error)):
+            raise
+    # A connection that was open during an upgrade keeps the old schema until it next reads the file.
+    cursor.execute("select count(*) from sqlite_master").fetchall()
+    return cursor.execute(query.sql, params).fetchall()
 
 
 async def _aexecute(conn: Any, library: str, query: Query, params: dict[str, Any]) -> Rows:
@@ -111,6 +148,9 @@ def execute(db: Database, plan: Plan[T], conn: Any) -> T:
             batch = plan.send([_execute(conn, library, query, db.bind(query, p)) for query, p in batch])
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    except Exception as error:
+        _explain_schema_error(db, error)
+        raise
 
 
 async def aexecute(db: Database, plan: Plan[T], conn: Any) -> T:
@@ -126,3 +166,6 @@ async def aexecute(db: Database, plan: Plan[T], conn: Any) -> T:
             )
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    except Exception as error:
+        _explain_schema_error(db, error)
+        raise

@@ -17,11 +17,13 @@ from seqctl.db.handler_pool import PostgresPool
 from seqctl.db.notifications import FollowUps
 from seqctl.db.pipeline import Bound, Pipeline, translate
 from seqctl.db.queries import Query, Rows, Statement
+from seqctl.db.schema import MIGRATION
 from seqctl.errors import StoreError
 
 _TIMEOUT_S = 10
 _REPORT_TIMEOUT_S = 120
 _MAX_TIMEOUT_S = 600
+_MIGRATION_TIMEOUT_S = 86_400  # TCP keepalives still find a server that has gone
 _QUICK_POLL_S = 0.05
 
 _instances: "weakref.WeakSet[Postgres]" = weakref.WeakSet()
@@ -99,7 +101,7 @@ class Postgres(Database):
         ]
         # No reply within the timeout is taken for a dead connection. A query that was slow last time gets longer.
         last = bound[-1][0]
-        timeout = self._timeouts.pop(last, 0) or (_REPORT_TIMEOUT_S if last.report else _TIMEOUT_S)
+        timeout = self._timeouts.pop(last, 0) or _usual_timeout_s(last)
         began = time.monotonic()
         try:
             results = iter(pipeline.run(bound, timeout, begin=begin, commit=commit))
@@ -190,6 +192,12 @@ class Postgres(Database):
 
     def close(self) -> None:
         _close_all(self._idle)
+
+
+def _usual_timeout_s(query: Query) -> float:
+    if query.report:
+        return _MIGRATION_TIMEOUT_S if query.name == MIGRATION else _REPORT_TIMEOUT_S
+    return _TIMEOUT_S
 
 
 def _close_all(idle: list[Pipeline]) -> None:

@@ -1,33 +1,15 @@
 """A store written by any released version opens whole, and its work runs."""
 
 import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from seqctl import App
 from seqctl.records import Scope
 from seqctl.testing import Harness
 from tests.formats.contents import FROZEN_AT, contents
-
-
-def load(request, folder, name):
-    dsn = request.getfixturevalue(f"{name}_dsn")
-    if name == "redis":
-        for line in (folder / "redis.jsonl").read_text().splitlines():
-            request.getfixturevalue("redis_server").call(*json.loads(line))
-        return {"backend": "redis", "redis_dsn": dsn}
-    script = (folder / f"{name}.sql").read_text()
-    if name == "postgres":
-        with psycopg.connect(dsn) as connection:
-            connection.execute(script)
-    else:
-        with closing(sqlite3.connect(dsn.removeprefix("sqlite:///"))) as connection:
-            connection.executescript(script)
-    return {"db_dsn": dsn}
+from tests.formats.frozen import load
 
 
 @pytest.mark.parametrize("name", ["postgres", "redis", "sqlite"])

@@ -1,3 +1,7 @@
+-- A table needs a primary key to be updated while a publication covers it.
+-- oldest_compatible is the oldest schema version whose seqctl may still use this store.
+alter table seqctl.schema_version add primary key (version), add column oldest_compatible integer not null default 2;
+
 -- One row. The id tells this store from every other: in exports, in moves and in idempotency keys.
 create table seqctl.store (
     id text primary key,

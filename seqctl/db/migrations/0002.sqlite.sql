@@ -1,5 +1,9 @@
 -- The same changes as in 0002.postgres.sql, which explains them.
 
+drop table seqctl_schema_version;
+create table seqctl_schema_version (version integer primary key, oldest_compatible integer not null default 2);
+insert into seqctl_schema_version (version) values (1);
+
 create table seqctl_store (
     id text primary key,
     last_v1_job_id bigint not null,

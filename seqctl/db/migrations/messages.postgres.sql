@@ -1,7 +1,5 @@
 -- open-sequence's own layout, so that either program can use these tables.
 
-create schema if not exists seq;
-
 create table seq.queue_messages (
     id bigserial primary key,
     queue varchar(32) not null,

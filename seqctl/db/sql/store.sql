@@ -7,6 +7,13 @@ select :now;
 -- name: version
 select version from seqctl.schema_version;
 
+-- name: oldest_compatible
+select oldest_compatible from seqctl.schema_version;
+
+-- name: v1_workers report
+-- The live workers of a store that has schema version 1.
+select id, report from seqctl.workers where heartbeat_at >= :now - :lost_after order by started_at, id;
+
 -- name: identity
 select id, last_v1_job_id, last_v1_message_id from seqctl.store;
 

@@ -159,7 +159,9 @@ def test_a_newer_schema_is_refused(db_dsn):
         app.stores.prepare()
         table = "seqctl_schema_version" if db_dsn.startswith("sqlite") else "seqctl.schema_version"
         with closing(app.stores.db.pool(1)) as pool, pool.transaction() as conn:
-            conn.execute(f"update {table} set version = {schema.VERSION + 1}")
+            conn.execute(
+                f"update {table} set version = {schema.VERSION + 1}, oldest_compatible = {schema.VERSION + 1}"
+            )
         for call in (app.stores.prepare, app.stores.layout, lambda: app.enqueue("t")):
             with pytest.raises(InvalidInputError, match="Upgrade seqctl"):
                 call()
