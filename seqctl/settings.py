@@ -1,12 +1,14 @@
 """Flags, the environment and seqctl.toml, as one frozen Settings."""
 
 import os
+import stat
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from seqctl.db import dsn
 from seqctl.errors import InvalidInputError, suggestion
 from seqctl.policy import options
 from seqctl.policy.options import Options
@@ -22,6 +24,8 @@ VARIABLES = {
     "concurrency": "SEQ_CONCURRENCY",
     "db_pool": "SEQ_DB_POOL",
 }
+# Lists the variables that a worker set from its flags. In the processes that inherit them, they rank as flags.
+SET_BY_FLAGS = "SEQ_SET_BY_FLAGS"
 _TABLES = {"queues": options.QUEUE_TABLE, "types": options.TYPE_TABLE, "schedules": options.SCHEDULE_TABLE}
 _MAX_FILE_BYTES = 1 << 20
 
@@ -45,6 +49,14 @@ class Settings:
     path: Path | None = None  # the seqctl.toml that was read
     overridden: frozenset[str] = frozenset()  # the names that a flag or variable set
 
+    def database_name(self) -> str:
+        return dsn.store_name(self.db_dsn) if self.db_dsn else ""
+
+    def store_name(self) -> str:
+        """Where work is kept, without secrets. Empty if nothing is set."""
+        redis = dsn.store_name(self.redis_dsn) if self.redis_dsn and self.backend == "redis" else ""
+        return " and ".join(filter(None, [self.database_name(), redis]))
+
     def concurrency_of(self, queue: str, default: int, declared: int | None = None) -> int:
         """A consumer's own number beats the general one, which may have been raised for other queues."""
         table = None if "concurrency" in self.overridden else self.queues.get(queue, {}).get("concurrency")
@@ -59,11 +71,11 @@ def settings_path(config: str | Path | None) -> Path | None:
     return Path(named) if named else None
 
 
-def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
-    """Each setting from its flag, else its variable, else seqctl.toml."""
+def load_settings(config: str | Path | None = None, *, must_exist: bool = True, **flags: Any) -> Settings:
+    """Each setting from its flag, else its variable, else seqctl.toml. `must_exist` is about a file that is named."""
     named = settings_path(config)
     path = Path(named or FILE_NAME).absolute()
-    found = bool(named) or path.exists()
+    found = bool(named and must_exist) or path.exists()
     values = _read(path) if found else {}
     given = {}
     for name, variable in VARIABLES.items():
@@ -72,13 +84,57 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
         elif text := os.environ.get(variable, "").strip():
             number = name in ("concurrency", "db_pool") and text.isdecimal() and len(text) < 10
             given[name] = options.check(name, int(text) if number else text, f" ({variable})")
+    for source in (values, given):
+        if "backend" in source:
+            source["backend"] = _backend(source["backend"])
+    if named:
+        inherited = os.environ.get(SET_BY_FLAGS, "").split()
+        flagged = {name for name in given if flags.get(name) is not None or VARIABLES[name] in inherited}
+        _refuse_two_stores(named, values, given, flagged)
     values |= given
-    if "backend" in values:
-        values["backend"] = _backend(values["backend"])
     for name in ("admin_key", "admin_token"):
         values[name] = os.environ.get(f"SEQ_{name.upper()}", "").strip() or None
         keep_secret(values[name])
     return Settings(**values, path=path if found else None, overridden=frozenset(given))
+
+
+def _refuse_two_stores(path: Path, in_file: Options, given: Options, flagged: set[str]) -> None:
+    """Whoever names a file means its store. If a variable won, a purge meant for staging could hit production."""
+    from_variables = {name: value for name, value in given.items() if name not in flagged}
+    kind = dsn.kind_of(in_file.get("db_dsn", ""))
+    names = ["db_dsn", "backend"]
+    if (given.get("backend") or in_file.get("backend")) == "redis":
+        names.append("redis_dsn")
+    differing = [
+        name
+        for name in names
+        if name in in_file and name in from_variables and not _same(name, in_file[name], from_variables[name])
+    ]
+    # A file that names only a database keeps its messages there, unless the environment names that database too.
+    only_a_database = kind and not in_file.keys() & {"backend", "redis_dsn"}
+    if only_a_database and from_variables.get("backend") == "redis" and "db_dsn" not in given:
+        differing.append("backend")
+    if not differing:
+        return
+    stores = [
+        Settings(source.get("db_dsn"), source.get("backend", "redis"), source.get("redis_dsn")).store_name()
+        or source["backend"]
+        for source in (in_file, from_variables)
+    ]
+    for index, source in enumerate((in_file, from_variables)):
+        if "backend" in differing and "backend" in source:
+            stores[index] += f" (backend {source['backend']})"
+    raise InvalidInputError(
+        f"{path} and the environment name different stores:\n"
+        f"  the file:         {stores[0]}\n"
+        f"  the environment:  {stores[1]}\n"
+        f"To use the file's, run: unset {' '.join(VARIABLES[name] for name in differing)}\n"
+        "To use the other, pass --db (and --backend, --redis), or name no file."
+    )
+
+
+def _same(name: str, one: str, other: str) -> bool:
+    return one == other or (name != "backend" and dsn.store_name(one) == dsn.store_name(other))
 
 
 def _backend(name: str) -> str:
@@ -93,7 +149,12 @@ def _backend(name: str) -> str:
 
 def _document(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
+        status = path.stat()
+        if (
+            not stat.S_ISREG(status.st_mode) and str(path) != os.devnull
+        ):  # reading a pipe or device may never end
+            raise InvalidInputError(f"{path} is a folder, pipe or device. Name a TOML file.")
+        if status.st_size > _MAX_FILE_BYTES:
             raise InvalidInputError(f"{path} is over the limit of 1 MiB. Is it the right file?")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:

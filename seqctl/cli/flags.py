@@ -1,6 +1,7 @@
 """The global flags, and declaring commands so that they all take them."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -65,6 +66,10 @@ def _global_flags(
     debug: Annotated[bool, typer.Option("--debug", help="Print tracebacks.")] = False,
 ) -> None:
     note(db_dsn=db, backend=backend, redis_dsn=redis, config=config)
+    if config is not None:  # run by a handler: the worker's flags were not meant to override this file
+        from seqctl.settings import SET_BY_FLAGS
+
+        os.environ.pop(SET_BY_FLAGS, None)
     given.json |= json
     given.debug |= debug
 
@@ -167,9 +172,11 @@ def announce(stores: "Stores") -> None:
 def connect(*, messages: bool = False, reachable: bool = True) -> "App":
     """An app with no handlers, on the store that the settings name. Says which store that is."""
     from seqctl.app import App
+    from seqctl.cli.app_store import refuse_other_store
 
     app = App()
     app.configure(**given.settings)
+    refuse_other_store(app.settings, given.settings)
     if app.stores.messages_are_private and (messages or not app.settings.db_dsn):
         raise InvalidInputError(
             "With SEQ_QUEUE=memory the queues are inside the worker's process, where no command can see them.\n"

@@ -1,6 +1,5 @@
 """seqctl init"""
 
-import os
 from dataclasses import replace
 from importlib.resources import files
 from importlib.util import find_spec
@@ -11,6 +10,7 @@ import tomli_w
 import typer
 
 from seqctl.cli import flags, output
+from seqctl.cli.app_store import refuse_other_store
 from seqctl.db import dsn, schema
 from seqctl.errors import InvalidInputError, MissingTablesError
 from seqctl.handlers.loading import split_spec
@@ -47,6 +47,7 @@ def init(
     """Write seqctl.toml, and create or upgrade the tables.
 
     With no store set, it makes an embedded SQLite one. It overwrites no file, and writes no password.
+    Stop the workers of 0.1.0 before an upgrade.
 
     Example:
       seqctl init --app tasks:app
@@ -54,9 +55,12 @@ def init(
     flags.note(app=app)
     given = dict(flags.given.settings)
     app = given.get("app")
-    path = settings_path(given.pop("config", None)) or Path(FILE_NAME)
-    settings = load_settings(path if path.exists() else os.devnull, **given)
+    config = given.pop("config", None)
+    path = settings_path(config) or Path(FILE_NAME)
+    settings = load_settings(config, must_exist=False, **given)
     if sql:
+        if settings.db_dsn:
+            refuse_other_store(settings, flags.given.settings)
         _print_sql(settings)
         return
     starter = _starter(app) if app else None
@@ -74,6 +78,8 @@ def init(
             )
         saved["db_dsn"] = EMBEDDED_DSN
         settings = replace(settings, db_dsn=f"sqlite:///{path.absolute().parent / 'seqctl.db'}")
+    is_new = starter is not None and not starter[0].exists()
+    refuse_other_store(settings, flags.given.settings, may_import=not is_new)
     stores = Stores(settings)
     flags.announce(stores)
     changed = stores.prepare(upgrade=True)

@@ -12,12 +12,14 @@ import typer
 
 from seqctl.app import App
 from seqctl.cli import flags
+from seqctl.cli.app_store import is_another_store, refuse_mismatch
+from seqctl.cli.output import hint
 from seqctl.errors import InvalidInputError, StoreError
 from seqctl.handlers.loading import load_attribute
 from seqctl.monitor.findings import left_waiting
 from seqctl.monitor.probes import has_pending_jobs, has_pending_work
 from seqctl.policy.units import parse_duration
-from seqctl.settings import VARIABLES, load_settings
+from seqctl.settings import SET_BY_FLAGS, VARIABLES, load_settings, settings_path
 from seqctl.worker.log import Log
 from seqctl.worker.options import WorkerOptions
 from seqctl.worker.output import ProcessOutput
@@ -43,7 +45,9 @@ def load_app(*, imported: bool = True) -> App:
     given = flags.given.settings
     settings = load_settings(**given)
     # Other apps in this process, and the commands that it runs, must find the same store.
-    os.environ.update({VARIABLES.get(name, "SEQ_CONFIG"): str(value) for name, value in given.items()})
+    exported = {VARIABLES.get(name, "SEQ_CONFIG"): str(value) for name, value in given.items()}
+    inherited = os.environ.get(SET_BY_FLAGS, "").split()
+    os.environ.update(exported | {SET_BY_FLAGS: " ".join(sorted({*inherited, *exported}))})
     try:
         folder = settings.path and settings.path.parent
         app = load_attribute(settings.app, folder) if settings.app and imported else App()
@@ -53,7 +57,11 @@ def load_app(*, imported: bool = True) -> App:
         raise InvalidInputError(f"{settings.app} is a {type(app).__name__}, not a seqctl.App.")
     if given:
         app.configure(**given)
+    if settings_path(given.get("config")) and settings.store_name() and "db_dsn" not in settings.overridden:
+        refuse_mismatch(settings, app.settings)  # whoever names a file means its store
     flags.announce(app.stores)
+    if settings.store_name() and is_another_store(settings, app.settings):
+        hint(f"App(...) overrides the settings, which name {settings.store_name()}.")
     return app
 
 

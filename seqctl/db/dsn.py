@@ -1,5 +1,6 @@
 """DSNs as people have them, checked without ever quoting one back."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote
@@ -15,7 +16,11 @@ _KINDS = {
 }
 _ENCODE_IT = "Percent-encode any / @ ? # % or space in the password."
 # Options that ORMs and hosting services add for their own clients.
-_FOREIGN = {"pgbouncer", "schema", "connection_limit", "pool_timeout", "currentSchema", "supa", "family"}
+_FOREIGN = {"pgbouncer", "connection_limit", "pool_timeout", "supa", "family"}
+_SCHEMA_OPTIONS = {"schema", "currentschema", "search_path"}
+# Asking for one of these separates nothing. Prisma, for one, writes ?schema=public by default.
+_SHARED_SCHEMAS = {"", "public", "$user", "pg_catalog", "seq", "seqctl"}
+_LOOPBACK = re.compile(r"^(127\.0\.0\.1|\[?::1\]?)(?=$|[:/])")
 
 
 def clean(dsn: str) -> str:
@@ -31,7 +36,27 @@ def kind_of(dsn: str) -> str | None:
     return "postgres" if re.match(r"\w+\s*=", clean(dsn)) else None
 
 
+def _refuse_schema(search_path: str) -> None:
+    """Our tables are always in the same schemas, so DSNs that differ only in a schema would share all their work."""
+    first = search_path.partition(",")[0].strip("\\'\" ")
+    if first.lower() not in _SHARED_SCHEMAS:
+        named = f"schema {first}" if first.isidentifier() else "a schema"
+        raise InvalidInputError(
+            f"The DSN asks for {named}, but seqctl always uses schemas seq and seqctl.\n"
+            "Apps in one database share their queues. To keep them apart, give each its own\n"
+            "database; to share, take the schema or search_path out of the DSN."
+        )
+
+
+def _without_schema(params: dict[str, str]) -> dict[str, str]:
+    for name, value in params.items():
+        if name.lower() in _SCHEMA_OPTIONS:
+            _refuse_schema(value)
+    return {name: value for name, value in params.items() if name.lower() not in _SCHEMA_OPTIONS}
+
+
 def sqlite_path(dsn: str) -> Path:
+    _without_schema(dict(parse_qsl(clean(dsn).partition("?")[2])))
     path = re.sub(r"\?\w+=[^/]*$", "", _SCHEME.sub("", clean(dsn), count=1))  # options are for other clients
     if not path.startswith("/") or path in ("/", "/:memory:"):
         raise InvalidInputError(
@@ -57,7 +82,7 @@ def split_url(dsn: str, what: str) -> tuple[str, str, str, dict[str, str]]:
     doubtful = re.search("@[^&]*[/:]" if "/" in place else "@", query)
     if doubtful or not re.fullmatch(rf"{host}(,{host})*(/[^?#]*)?", place):
         raise InvalidInputError(f"The {what} DSN has no valid host:port/database. {_ENCODE_IT}")
-    return unquote(user), unquote(password), place, params
+    return unquote(user), unquote(password), place, _without_schema(params)
 
 
 def postgres_params(dsn: str) -> dict[str, str]:
@@ -80,6 +105,8 @@ def postgres_params(dsn: str) -> dict[str, str]:
         ) from None
     keep_secret(params.get("password"))
     keep_secret(params.get("sslpassword"))
+    for search_path in re.findall(r"search[_-]path=(\S*)", params.get("options", ""), re.IGNORECASE):
+        _refuse_schema(search_path)
     if (ssl := params.pop("ssl", None)) is not None:
         params["sslmode"] = {"true": "require", "1": "require", "false": "disable"}.get(ssl.lower(), ssl)
     if params.get("sslmode") == "no-verify":
@@ -106,3 +133,32 @@ def postgres_label(params: dict[str, str]) -> str:
     host = params.get("host") or params.get("hostaddr") or params.get("service") or "local"
     port = f":{params['port']}" if params.get("port") else ""
     return printable(f"postgres {host}{port}/{params.get('dbname', '')}")
+
+
+def store_name(dsn: str) -> str:
+    """The store that a DSN reaches, without secrets. Its user, its options and how it is spelt make no difference."""
+    kind = kind_of(dsn)
+    if kind == "sqlite":
+        return printable(f"sqlite {os.path.realpath(sqlite_path(dsn))}")
+    if kind == "postgres":
+        params = postgres_params(dsn)
+        host = params.get("host") or params.get("hostaddr") or ""
+        defaults = {"port": os.environ.get("PGPORT", "5432"), "dbname": params.get("user", "")}
+        return postgres_label(
+            defaults | params | {"host": host if host.startswith("/") else _host_name(host)}
+        )
+    if kind == "redis":
+        _, _, place, params = split_url(dsn, "Redis")
+        hosts, _, path = place.rstrip("/").partition("/")
+        if hosts:
+            hosts = _host_name(hosts) + ("" if re.search(r":\d+$", hosts) else ":6379")
+        if not path.rpartition("/")[2].isdecimal():  # it may be a socket, or the name of a Sentinel service
+            path = f"{path}/0".lstrip("/")
+        if "db" in params:  # which wins over the path
+            path = re.sub(r"\d+$", lambda _: params["db"], path)
+        return printable(f"redis {hosts}/{path}")
+    raise InvalidInputError("A DSN starts with postgresql://, sqlite:/// or redis://.")
+
+
+def _host_name(host: str) -> str:
+    return _LOOPBACK.sub("localhost", host.lower())

@@ -56,6 +56,31 @@ def test_raw_punctuation_in_a_password(mark):
     assert (given["password"], given["db"], client.label) == (password, 2, "redis 127.0.0.1:6379/2")
 
 
+@pytest.mark.parametrize(
+    "dsn",
+    [
+        f"postgres://me:Zq7x@{PLACE}?schema=staging",
+        f"jdbc:postgresql://{PLACE}?password=Zq7x&currentSchema=staging,public",
+        f"postgres://me:Zq7x@{PLACE}?search_path=staging",
+        f"postgres://me:Zq7x@{PLACE}?options=-c%20search_path%3Dstaging",
+        f"postgres://me:Zq7x@{PLACE}?options=--search-path=%22staging%22",
+        "dbname=app password=Zq7x options='-c jit=off -csearch_path=staging'",
+        "sqlite:///jobs.db?schema=staging",
+    ],
+)
+def test_a_schema_that_would_be_ignored_is_refused(dsn):
+    with pytest.raises(InvalidInputError, match=r"schema staging, but .* seq and seqctl") as error:
+        open_database(dsn)
+    assert "Zq7x" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "query", ["schema=public", "currentSchema=seqctl", "options=-csearch_path=public,extensions", "schema="]
+)
+def test_a_schema_that_separates_nothing_is_accepted(query):
+    assert open_database(f"postgres://{PLACE}?{query}").label == f"postgres {PLACE}"
+
+
 def shown(open_it, dsn):
     """The label or the error, with whatever errors it would print beside it."""
     try:
