@@ -1,4 +1,4 @@
-"""Ordinary psycopg and sqlite3 connections, lent to users' code."""
+"""Ordinary psycopg and sqlite3 connections, for users' handlers."""
 
 import re
 import sqlite3
@@ -135,4 +135,4 @@ class SqlitePool:
             self._permits.release()
 
     def close(self) -> None:
-        """It keeps no connection between loans."""
+        """It keeps no connection between transactions."""

@@ -47,7 +47,7 @@ def make_consumer(
 ) -> Consumer:
     function, hook = Function(call, given), Function(on_exhausted, {}, arguments=2) if on_exhausted else None
     if row and (function.is_async or (hook and hook.is_async)):
-        raise InvalidInputError("A row check lends a blocking connection, so use def, not async def.")
+        raise InvalidInputError("A row check hands over a blocking connection, so use def, not async def.")
     return Consumer(function, row, hook)
 
 

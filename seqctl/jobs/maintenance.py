@@ -101,8 +101,8 @@ class JobMaintenance:
             )
         if recovered:
             failed = recovered["failed"]
-            verdict = f"; {failed:,} failed for having been lost too often" if failed else ""
-            self._warn("recovered", f"took back {recovered.total():,} of a lost worker's jobs{verdict}")
+            of_those = f"; {failed:,} failed for having been lost too often" if failed else ""
+            self._warn("recovered", f"took back {recovered.total():,} of a lost worker's jobs{of_those}")
         return bool(recovered)
 
     def route(self) -> bool:

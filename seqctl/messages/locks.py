@@ -14,7 +14,7 @@ from seqctl.policy.ids import digest
 
 
 class RowLocks:
-    """A bounded pool of connections, each lent with a transaction in which to lock one row."""
+    """A bounded pool of connections, each handed out with a transaction in which to lock one row."""
 
     def __init__(self, db: Database, size: int) -> None:
         self.db = db

@@ -55,8 +55,8 @@ class Examiner:
 
     def _top_causes(self, of: str) -> list[Group]:
         if of not in self._causes or time.monotonic() > self._causes[of][0] + _RESAMPLE_S:
-            shelf: AdminStore = self._stores.jobs if of == "jobs" else self._stores.driver.dead
-            records = Selection(state="failed" if of == "jobs" else None, limit=SAMPLE).records(shelf)
+            store: AdminStore = self._stores.jobs if of == "jobs" else self._stores.driver.dead
+            records = Selection(state="failed" if of == "jobs" else None, limit=SAMPLE).records(store)
             self._causes[of] = time.monotonic(), group_by_cause(records)[:_TOP_CAUSES]
         return self._causes[of][1]
 

@@ -138,10 +138,10 @@ class Server:
             overview = await self._overview.get()
         except SeqctlError:
             overview = None
-        fleet = {
+        everyone = {
             worker.id: worker.report for worker in (overview and overview.workers) or () if not worker.lost
         }
-        body = metrics.render(overview, self._reports() if self._reports else fleet)
+        body = metrics.render(overview, self._reports() if self._reports else everyone)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _alive(self, request: web.Request) -> web.Response:

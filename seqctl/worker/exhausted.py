@@ -25,7 +25,7 @@ class _Hook(NamedTuple):
 
 
 class ExhaustedHooks:
-    """Whatever a hook does, its attempt is completed once, with any trouble added to the error."""
+    """Whatever a hook does, its attempt is completed once, with any problem added to the error."""
 
     def __init__(
         self, complete: Callable[[Attempt, Outcome], None], loop: HandlerLoop, fork_guard: ForkGuard

@@ -71,7 +71,6 @@ class Log:
 
     def _item(self, attempt: Attempt, event: str, text: str, level: str, **fields: Any) -> None:
         handler = attempt.handler
-        name = attempt.title
         fields = {
             "kind": handler.kind.name,
             "queue": attempt.row.queue,
@@ -80,7 +79,7 @@ class Log:
         } | fields
         self.note(
             event,
-            f"{handler.kind.noun} {name} {text}".rstrip(),
+            f"{handler.kind.noun} {attempt.title} {text}".rstrip(),
             level=level,
             attempt=attempt.row.attempt,
             **fields,
@@ -108,9 +107,8 @@ class Log:
             if len(attempts) <= self._lines_left:
                 self._lines_left -= len(attempts)
             else:
-                attempts = sorted(problems, key=lambda attempt: attempt.outcome.kind != "failed")[
-                    : self._problems_left
-                ]
+                problems.sort(key=lambda attempt: attempt.outcome.kind != "failed")
+                attempts = problems[: self._problems_left]
                 self._lines_left, self._skipped = 0, True
                 self._problems_left -= len(attempts)
         for attempt in attempts:

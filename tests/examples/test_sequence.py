@@ -110,7 +110,7 @@ def test_giving_up_and_requeueing(example, sqlite_dsn):
         with closing(example.run.connect(sqlite_dsn)) as conn, conn:
             example.engine.record_signal(conn, "bad", "not JSON")
         harness.drain()
-        harness.advance(2000)  # the sweeps revive neither
+        harness.advance(2000)  # the sweeps resend neither
         dead = [(letter["queue"], letter["read_count"]) for letter in harness.dead_letters()]
         assert (sorted(dead), app.driver.stats()) == ([("seq_email", 5), ("seq_signals", 10)], [])
         email = "select status from runs where channel = 'email'"

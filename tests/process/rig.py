@@ -19,16 +19,16 @@ from tests.support.waiting import wait_for
 from tests.support.workers import SEQCTL, WorkerProcess
 
 
-def lanes(*names):
+def on_stores(*names):
     return pytest.mark.parametrize("rig", names, indirect=True)
 
 
 SERVED = ("jobs-postgres", "messages-postgres", "messages-redis")
 EMBEDDED = ("jobs-sqlite", "messages-sqlite")
-every_store = lanes(*SERVED, *EMBEDDED)
-every_server = lanes(*SERVED)
-both_kinds = lanes("jobs-sqlite", "messages-redis")  # for what does not depend on the store
-any_store = lanes("jobs-sqlite")
+every_store = on_stores(*SERVED, *EMBEDDED)
+every_server = on_stores(*SERVED)
+both_kinds = on_stores("jobs-sqlite", "messages-redis")  # for what does not depend on the store
+any_store = on_stores("jobs-sqlite")
 
 
 class Rig:
@@ -126,8 +126,8 @@ class Rig:
         (self.folder / (f"{gate}-{only.pid}" if only else gate)).touch()
 
     def _records(self, state):
-        shelf = self.app.stores.jobs if self.jobs else self.app.driver.dead
-        return list(chain.from_iterable(shelf.scan(Scope(state=state if self.jobs else None))))
+        admin = self.app.stores.jobs if self.jobs else self.app.driver.dead
+        return list(chain.from_iterable(admin.scan(Scope(state=state if self.jobs else None))))
 
     def given_up(self):
         """The failed jobs or dead letters."""

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.process.rig import any_store, both_kinds, every_server, every_store, lanes
+from tests.process.rig import any_store, both_kinds, every_server, every_store, on_stores
 from tests.support.waiting import wait_for
 
 
@@ -32,7 +32,7 @@ def test_handlers_that_block_for_longer_than_the_lease_run_once(rig):
     assert rig.names("start") == rig.names("end") == ["blocking the loop", "computing", "sleeping"]
 
 
-@lanes("messages-redis")
+@on_stores("messages-redis")
 def test_a_call_that_holds_the_gil_past_the_lease_is_not_thrown_away_if_nobody_took_over(rig):
     rig.configure(lease_ms=600)
     rig.put("regex", "hold_the_gil", s=1)
@@ -68,7 +68,7 @@ def test_a_worker_that_was_frozen_cannot_complete_fail_or_renew_what_it_lost(rig
     assert not heir.logged("refused")
 
 
-@lanes("messages-postgres", "messages-redis")
+@on_stores("messages-postgres", "messages-redis")
 def test_a_worker_that_reads_its_own_message_again_keeps_the_two_answers_apart(rig):
     id = rig.put("twice", "wait")
     worker = rig.start()
@@ -113,7 +113,7 @@ def test_an_answer_cut_off_around_its_commit_is_written_again_without_running_ag
     assert worker.logged("stopped")[0]["outcomes"] == {"completed": 1}
 
 
-@lanes("jobs-postgres", "messages-redis")
+@on_stores("jobs-postgres", "messages-redis")
 def test_a_claim_whose_lease_ran_out_on_the_way_is_not_started(rig, proxy):
     rig.configure(lease_ms=400)
     slow = rig.start(dsn=proxy.route(rig.dsn))
@@ -150,7 +150,7 @@ def test_a_worker_that_cannot_settle_stops_renewing_and_in_the_end_exits(rig):
     assert "listener has not returned" in wedged.output
 
 
-@lanes("jobs-postgres", "messages-redis")
+@on_stores("jobs-postgres", "messages-redis")
 def test_a_handler_is_told_to_stop_when_renewal_has_failed_for_a_whole_lease(rig, proxy):
     rig.configure(lease_ms=800)
     rig.put("cut off", "wait", once=True)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.process.rig import Rig, both_kinds, lanes
+from tests.process.rig import Rig, both_kinds, on_stores
 from tests.support.servers import Postgres, Redis
 
 
@@ -57,7 +57,7 @@ def test_the_password_is_in_no_log_or_stored_error_over_tls_and_through_an_outag
     assert not re.search("hunter|xyzzy", worker.output + str(record.as_json()))
 
 
-@lanes("jobs-postgres", "jobs-sqlite")
+@on_stores("jobs-postgres", "jobs-sqlite")
 def test_a_drain_that_did_work_still_names_what_it_left_in_its_queue(rig):
     rig.put("done")
     rig.put("left", to="unhandled")

@@ -3,10 +3,10 @@
 import random
 from itertools import pairwise
 
-from tests.process.rig import lanes
+from tests.process.rig import on_stores
 from tests.support.waiting import wait_for
 
-job_stores = lanes("jobs-postgres", "jobs-sqlite")
+job_stores = on_stores("jobs-postgres", "jobs-sqlite")
 
 
 @job_stores
@@ -51,7 +51,7 @@ def test_a_retried_job_waits_for_its_running_successor_and_then_goes_first(rig):
     assert keyed[1:] == [(event, name) for name in ("second", "first", "third") for event in ("start", "end")]
 
 
-@lanes("jobs-postgres")
+@on_stores("jobs-postgres")
 def test_a_worker_on_jobs_and_messages_holds_at_most_five_connections_at_any_concurrency(rig):
     rig.put_quick(200, do="wait", to="awaited")
     rig.app.send_many("awaited", [{"name": "message", "do": "wait"}] * 200)

@@ -13,12 +13,12 @@ import redis
 from seqctl import App, StoreError
 from seqctl.cli.main import run
 from seqctl.records import Scope
-from tests.process.rig import EMBEDDED, every_server, lanes
+from tests.process.rig import EMBEDDED, every_server, on_stores
 from tests.support.servers.base import HOST, reserve_port
 from tests.support.waiting import wait_for
 
-own_redis = lanes("messages-redis-private")
-on_postgres = lanes("jobs-postgres", "messages-postgres")
+own_redis = on_stores("messages-redis-private")
+on_postgres = on_stores("jobs-postgres", "messages-postgres")
 
 
 def works(rig, name):
@@ -59,7 +59,7 @@ def test_connections_that_have_gone_silent_are_replaced(rig, proxy):
     assert worker.alive
 
 
-@lanes("jobs-postgres-private", "messages-postgres-private", "messages-redis-private")
+@on_stores("jobs-postgres-private", "messages-postgres-private", "messages-redis-private")
 def test_work_that_ends_while_the_store_is_down_is_settled_when_it_is_back(rig):
     worker = rig.start()
     for end in ("stop", "crash"):
@@ -182,7 +182,7 @@ def test_an_old_snapshot_loses_nothing_and_is_named_and_no_transaction_spans_a_h
         assert f"pid {old.info.backend_pid}" in capsys.readouterr().out
 
 
-@lanes(*EMBEDDED)
+@on_stores(*EMBEDDED)
 def test_many_processes_share_one_sqlite_file_and_outlast_a_long_write_lock(rig):
     def produce(prefix):
         app = App(rig.dsn)
@@ -205,14 +205,14 @@ def test_many_processes_share_one_sqlite_file_and_outlast_a_long_write_lock(rig)
     assert [worker.stop() for worker in workers] == [0, 0, 0]
 
 
-@lanes("messages-postgres", "messages-redis", "messages-sqlite")
+@on_stores("messages-postgres", "messages-redis", "messages-sqlite")
 def test_a_backlog_is_found_whichever_of_the_workers_queues_are_empty(rig):
     rig.put("behind an empty queue", to="awaited")
     rig.drain()
     assert rig.names("end") == ["behind an empty queue"]
 
 
-@lanes("messages-redis")
+@on_stores("messages-redis")
 def test_ids_with_no_body_or_broken_json_in_redis_become_dead_letters(rig):
     broken, bodiless = rig.put("broken"), rig.put("bodiless")
     rig.server.call("HSET", f"oseq:m:{broken}", "payload", b'{"a": \xff')

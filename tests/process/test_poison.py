@@ -7,7 +7,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.process.rig import EMBEDDED, any_store, every_store, lanes
+from tests.process.rig import EMBEDDED, any_store, every_store, on_stores
 
 
 def restart_until_drained(rig, most=12):
@@ -31,7 +31,7 @@ def test_work_that_kills_its_worker_gives_up_and_its_neighbours_finish(rig):
     assert max(entry["attempt"] for entry in rig.ledger("end")) <= (1 if rig.jobs else 4)
 
 
-@lanes("messages-redis")
+@on_stores("messages-redis")
 def test_a_hook_that_kills_its_worker_is_skipped_in_the_end(rig):
     rig.configure(lease_ms=300, tries=1)
     rig.put("poison", "fail", hook="kill")
@@ -64,7 +64,7 @@ def damage(rig, sql):
             connection.execute(sql.replace("seqctl.", "seqctl_").replace("seq.", "seq_"))
 
 
-@lanes("jobs-postgres", "messages-postgres", *EMBEDDED)
+@on_stores("jobs-postgres", "messages-postgres", *EMBEDDED)
 def test_damaged_rows_are_set_aside_and_the_work_behind_them_runs(rig):
     table, used = ("seqctl.jobs", "attempts") if rig.jobs else ("seq.queue_messages", "read_ct")
     spent, broken = rig.put("spent", "fail"), rig.put("broken")

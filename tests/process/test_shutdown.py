@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.process.rig import any_store, both_kinds, every_store, lanes
+from tests.process.rig import any_store, both_kinds, every_store, on_stores
 from tests.support.servers.base import HOST, reserve_port
 from tests.support.waiting import wait_for
 
@@ -63,7 +63,7 @@ def test_a_second_signal_does_not_wait_for_the_grace(rig):
     assert "Traceback" not in worker.output
 
 
-@lanes("jobs-postgres", "messages-redis")
+@on_stores("jobs-postgres", "messages-redis")
 @pytest.mark.parametrize("how", ["gone", "silent"])
 def test_a_worker_stops_although_its_store_is_away_and_its_handler_hangs(rig, proxy, how):
     rig.put("hung", "hang")
@@ -74,7 +74,7 @@ def test_a_worker_stops_although_its_store_is_away_and_its_handler_hangs(rig, pr
     assert "did not take back 1 item" in worker.output
 
 
-@lanes("messages-redis")
+@on_stores("messages-redis")
 def test_a_store_that_returns_within_the_grace_still_gets_the_answers(rig, proxy):
     rig.put("done", "wait")
     worker = rig.start(dsn=proxy.route(rig.dsn), patches={"seqctl.worker.worker._HAND_BACK_S": 0})
@@ -90,7 +90,7 @@ def test_a_store_that_returns_within_the_grace_still_gets_the_answers(rig, proxy
     assert rig.left() == []
 
 
-@lanes("jobs-postgres", "messages-redis")
+@on_stores("jobs-postgres", "messages-redis")
 def test_a_store_that_was_never_reachable_ends_a_drain_with_exit_code_3(rig):
     holder, port = reserve_port()
     with holder:

@@ -5,12 +5,12 @@ import urllib.request
 
 import pytest
 
-from tests.process.rig import any_store, lanes
+from tests.process.rig import any_store, on_stores
 from tests.support.servers import Postgres, Redis
 from tests.support.waiting import wait_for
 
 either_way = pytest.mark.parametrize("flags", [[], ["--processes", 1]], ids=["alone", "supervised"])
-both_servers = lanes("jobs-postgres", "messages-redis")
+both_servers = on_stores("jobs-postgres", "messages-redis")
 
 
 def status(url):
@@ -47,7 +47,7 @@ def test_a_stop_signal_ends_the_wait(rig, proxy, flags):
     assert worker.stop() == 0
 
 
-@lanes("jobs-postgres")
+@on_stores("jobs-postgres")
 @either_way
 def test_a_burst_does_not_wait(rig, proxy, flags):
     proxy.refuse()

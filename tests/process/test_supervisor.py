@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from tests.process.rig import any_store, both_kinds, lanes
+from tests.process.rig import any_store, both_kinds, on_stores
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
 
@@ -56,7 +56,7 @@ def test_a_hung_function_costs_only_itself(rig):
     assert "exited with 1" in supervisor.logged("restart")[0]["message"]
 
 
-@lanes("messages-redis")
+@on_stores("messages-redis")
 def test_a_child_that_stops_answering_is_killed_and_replaced(rig):
     rig.configure(lease_ms=500)
     rig.put("regex", "hold_the_gil", s=600, once=True)
@@ -119,7 +119,7 @@ def test_a_child_that_dies_while_stopping_makes_the_exit_non_zero(rig):
     assert supervisor.wait() == 1
 
 
-@lanes("messages-redis")
+@on_stores("messages-redis")
 def test_a_killed_supervisor_leaves_no_orphan_even_when_a_child_is_hung(rig):
     rig.put("deaf", "hold_the_gil", s=600)
     rig.put("hung", "hang")
@@ -141,7 +141,7 @@ def test_what_a_dead_childs_handlers_started_is_killed(rig):
     await_gone([rig.await_ledger("child")[0]["child"]])
 
 
-@lanes("messages-redis")
+@on_stores("messages-redis")
 def test_children_are_not_blamed_for_the_time_that_everything_was_paused(rig):
     rig.configure(lease_ms=500)  # so a child may be silent for 2 s
     supervisor = rig.start("--processes", 1)

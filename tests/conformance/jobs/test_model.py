@@ -108,7 +108,7 @@ class Queue(RuleBasedStateMachine):
         ends=st.lists(st.sampled_from(["complete", "raise", "give up", "detach"]), min_size=1, max_size=2),
         count=st.integers(0, 2),
     )
-    def settle_and_claim_on_old_beliefs(self, worker, ends, count):
+    def settle_and_claim_without_a_fresh_look(self, worker, ends, count):
         worker = next(w % 3 for w in range(worker, worker + 3) if self.held[w % 3])
         finished, refused = [], []
         for end in ends[: len(self.held[worker])]:

@@ -105,7 +105,7 @@ def test_ttl_drops_pending_jobs_only(app, harness, worker, events):
     w.detach(detached)
     w.fail(failed, NonRetryableError())
     w.fail(backing_off)
-    w.online = False
+    w.onof_key = False
     doomed = [app.enqueue("t", ttl_ms=100), app.enqueue("unhandled", ttl_ms=100), backing_off.id]
     doomed.append(app.enqueue("t", ttl_ms=100, delay_ms=99.5, requires_network=False))
     harness.clock.advance(99)
@@ -126,8 +126,8 @@ def test_an_expired_job_never_starts_even_before_it_is_deleted(app, harness, wor
 
 def test_a_key_runs_one_at_a_time_oldest_first_across_workers_types_and_priorities(app, worker):
     workers = worker("a", "b"), worker("a", "b")
-    line = [app.enqueue(type, order_key="k", priority=n) for n, type in enumerate("abba")]
-    for turn, id in enumerate(line):
+    of_key = [app.enqueue(type, order_key="k", priority=n) for n, type in enumerate("abba")]
+    for turn, id in enumerate(of_key):
         mine, other = workers[turn % 2], workers[1 - turn % 2]
         [job] = mine.claim()
         assert job.id == id and other.claim() == []
@@ -144,9 +144,9 @@ def test_different_keys_and_queues_run_in_parallel(app, worker):
 
 def test_the_next_job_of_a_key_starts_in_the_exchange_that_settles_the_last(app, worker):
     w = worker("t")
-    line = app.enqueue_many("t", range(3), order_key="k")
+    of_key = app.enqueue_many("t", range(3), order_key="k")
     running = w.claim()
-    for id in line[1:]:
+    for id in of_key[1:]:
         running = w.step(5, running).claimed
         assert ids(running) == [id]
 
@@ -165,7 +165,7 @@ def test_a_retry_holds_up_its_key_but_no_unkeyed_job(app, harness, worker):
 @pytest.mark.parametrize("head", [{"delay_ms": 1000}, {"type": "unhandled"}, {"requires_network": True}])
 def test_a_head_that_cannot_start_blocks_its_key_until_it_is_removed(app, worker, head):
     w = worker("t")
-    w.online = False
+    w.onof_key = False
     first = app.enqueue(**{"type": "t", "requires_network": False} | head, order_key="k")
     second = app.enqueue("t", order_key="k", requires_network=False)
     assert w.claim() == []

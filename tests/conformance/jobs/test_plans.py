@@ -93,7 +93,7 @@ def add_backlog(app):
 
 def do_everything(app, clock, w):
     """Runs every query of a job's life, and leaves no job behind."""
-    store, shelf = app.stores.job_store(), app.stores.jobs
+    store, admin = app.stores.job_store(), app.stores.jobs
     app.enqueue("m", queue="default")
     expired = app.enqueue("a", dedupe_key="short", ttl_ms=1, order_key="short")
     clock.advance(1)
@@ -103,20 +103,20 @@ def do_everything(app, clock, w):
     keyed = app.enqueue_many("a", range(2), order_key="k")
     behind = app.enqueue("a", order_key="busy", delay_ms=10**9)
     assert app.enqueue("b", dedupe_key="d") == app.enqueue("b", dedupe_key="d")
-    shelf.promote(keyed[1], 0)
-    shelf.edit({int(keyed[1]): b"1"})
-    shelf.count_ahead(shelf.get(keyed[1]), ["a", "b"], 10), shelf.first_of_key("default", "busy")
+    admin.promote(keyed[1], 0)
+    admin.edit({int(keyed[1]): b"1"})
+    admin.count_ahead(admin.get(keyed[1]), ["a", "b"], 10), admin.first_of_key("default", "busy")
     jobs = w.claim()
-    assert len(jobs) == 8 and shelf.get(expired) is None
+    assert len(jobs) == 8 and admin.get(expired) is None
     jobs[0].progress(0.5)
     assert w.renew(*jobs) and w.source.has_work()
     w.detach(jobs[0]), app.complete(jobs[0].id)
     for job in jobs[-2:]:
         w.fail(job, NonRetryableError())
     for state in ("failed", "detached", None):
-        store.db.rows(shelf._scoped("page", Scope(state=state), after=0, limit=1))
-    store.db.rows(shelf._scoped("page", Scope(state="failed"), after=int(keyed[0]) - 1, limit=1))
-    assert sum(shelf.retry(Scope([int(job.id) for job in jobs[-2:]]))) == 2
+        store.db.rows(admin._scoped("page", Scope(state=state), after=0, limit=1))
+    store.db.rows(admin._scoped("page", Scope(state="failed"), after=int(keyed[0]) - 1, limit=1))
+    assert sum(admin.retry(Scope([int(job.id) for job in jobs[-2:]]))) == 2
     clock.advance(LEASE_MS)
     jobs = w.claim()
     assert len(jobs) == 7

@@ -283,12 +283,14 @@ def test_a_requeue_leaves_a_row_that_was_changed_since(app, harness, sql):
 
 
 def test_the_hook_waits_for_a_timed_out_handler_to_let_go_of_the_row(app, harness, sql, monkeypatch):
-    loans, lend = [], RowLocks.transaction
-    monkeypatch.setattr(RowLocks, "transaction", lambda self, row: loans.append(row) or lend(self, row))
+    tries, transaction = [], RowLocks.transaction
+    monkeypatch.setattr(
+        RowLocks, "transaction", lambda self, row: tries.append(row) or transaction(self, row)
+    )
 
     @app.consumer("q", row=RUN, max_reads=1, timeout_ms=200, on_exhausted=lambda m, e: mark(m, "failed"))
     def consume(message):
-        wait_for(lambda: len(loans) > 2, what="the hook to try twice")
+        wait_for(lambda: len(tries) > 2, what="the hook to try twice")
         message.conn.execute("insert into runs values ('r2', 'written late')")
 
     app.send("q", {"run_id": "r1"})
