@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
@@ -69,9 +70,8 @@ class Database(ABC):
 
     def run_groups(self, *groups: Sequence[Statement]) -> list[list[Rows]]:
         """Like `run`, with the results grouped as the statements were."""
-        statements = [statement for group in groups for statement in group]
-        results = iter(self.run(*statements) if statements else ())
-        return [[next(results) for _ in group] for group in groups]
+        results = iter(self.run(*chain(*groups)) if any(groups) else ())
+        return [list(islice(results, len(group))) for group in groups]
 
     def rows(self, statement: Statement) -> Rows:
         return self.run(statement)[0]

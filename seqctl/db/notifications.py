@@ -2,7 +2,7 @@
 
 A transaction that has called NOTIFY holds one server-wide lock through its commit and its disk sync, so such commits
 go one at a time. A producer therefore notifies only if it gets an advisory lock that its queue shares, and skips the
-notification when another producer has it. Queues share four locks, so that at most four commits ever wait for each other.
+notification when another producer has it. Queues share four locks, so at most four commits wait for each other.
 
 A producer that skipped may commit after the one that notified. So after each notification a worker looks again, at
 lengthening intervals, until its regular poll takes over.

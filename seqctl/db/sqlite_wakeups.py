@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from seqctl.errors import StoreError
 
+_SHORTEST_STEP_S = 0.001
+
 
 class DataVersionWakeups:
     def __init__(self, read_version: Callable[[], int], last_write_at: Callable[[], float]) -> None:
@@ -13,8 +15,10 @@ class DataVersionWakeups:
         self._last_write_at = last_write_at
         self._seen_version = 0
         self._changed = False
+        self._polled_at = 0.0
 
     def _poll(self) -> bool:
+        self._polled_at = time.monotonic()
         try:
             version = self._read_version()
         except StoreError:
@@ -28,10 +32,14 @@ class DataVersionWakeups:
         events.register(wake_fd, select.POLLIN)
         until = time.monotonic() + timeout_s
         while (now := time.monotonic()) < until:
-            step_s = min(max(0.001, (now - self._last_write_at()) / 50), 0.04)  # less often as it stays quiet
+            quiet_s = now - self._last_write_at()
+            step_s = min(max(_SHORTEST_STEP_S, quiet_s / 50), 0.04)  # less often as it stays quiet
             if events.poll(min(step_s, until - now) * 1000) or self._poll():
                 return
 
     def take(self) -> set[str]:
-        changed, self._changed = self._poll(), False  # a busy worker never waits, so poll here too
+        # A busy worker never waits, so poll here too, but not for each of its round trips.
+        if time.monotonic() > self._polled_at + _SHORTEST_STEP_S:
+            self._poll()
+        changed, self._changed = self._changed, False
         return {""} if changed else set()

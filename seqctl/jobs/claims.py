@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import starmap
+from operator import attrgetter
 from typing import Any
 
 from seqctl.db.database import Database
@@ -15,6 +16,7 @@ from seqctl.jobs.row import JobRow
 NEW_KEYED_PER_SCAN = 2000
 
 _EMPTY = Partition("", 0, 0)  # no job has this type
+_RUN_AT, _ID = attrgetter("run_at"), attrgetter("id")
 
 
 def heads_statement(queries: Queries, routes: Mapping[str, str]) -> Statement:
@@ -26,8 +28,10 @@ def heads_statement(queries: Queries, routes: Mapping[str, str]) -> Statement:
 def in_order(rows: Rows) -> list[JobRow]:
     """The rows of a claim, oldest first. RETURNING promises no order."""
     jobs = list(starmap(JobRow, rows))
-    jobs.sort(key=lambda job: (job.run_at, int(job.id)))
-    return jobs
+    positions = zip(
+        map(_RUN_AT, jobs), map(int, map(_ID, jobs)), jobs, strict=True
+    )  # no Python call for each job
+    return [job for _, _, job in sorted(positions)]
 
 
 @lru_cache(maxsize=256)

@@ -103,7 +103,7 @@ class Planner:
         return bool(limited) and any(p.type in limited for claim in claims for p in claim.partitions)
 
     def claimed(self, claim: Claim, rows: Sequence[JobRow]) -> None:
-        self._partitions.advance(claim.queue, rows)
+        self._partitions.advance(claim.queue, rows if len(claim.partitions) > 1 else rows[-1:])
         if len(rows) < claim.wanted:
             now = self._now()
             for partition in claim.partitions:

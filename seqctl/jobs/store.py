@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import starmap
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -82,7 +82,7 @@ class JobStore:
         changing: dict[str, dict[str, Any]] = {}
         keys = set()
         for settlement in settlements:
-            row = cast(JobRow, settlement.row)
+            row: JobRow = settlement.row  # type: ignore[assignment]  # cast() would be a call for each job
             if settlement.outcome.kind in _DELETING:
                 deleting[row.id] = row.token
             else:
@@ -92,7 +92,7 @@ class JobStore:
         writes = [self.queries("delete", ids=deleting.keys(), tokens=deleting)] if deleting else []
         if changing:
             writes.append(self.queries("settle", ids=changing.keys(), changes=changing))
-        lock, elect = self._for_keys(keys, "lock_keys"), self._for_keys(keys, "elect")
+        lock, elect = (self._for_keys(keys, "lock_keys"), self._for_keys(keys, "elect")) if keys else ((), ())
         _, _, written, elected, rows_after = self.db.run_groups(before, lock, writes, elect, after)
         refused: list[Settlement] = []
         if sum(map(len, written)) < len(settlements):

@@ -40,6 +40,7 @@ class Poller:
         self._dispatcher = dispatcher
         self._idle_check = idle_check
         self._log = log
+        self._half_lease_s = min(handler.lease_ms for handler in source.handlers) / 2000
         self._split_from = _SPLIT_FROM
         self._closed = False
 
@@ -120,8 +121,7 @@ class Poller:
 
     def _dispatch(self, poll: Poll, took_s: float) -> None:
         claimed = poll.claimed
-        is_late = claimed and took_s * 2000 > min(handler.lease_ms for handler in self.source.handlers)
-        if is_late and not self._renew(claimed):
+        if claimed and took_s > self._half_lease_s and not self._renew(claimed):
             self._dispatcher.hand_back(claimed)
         else:
             self._dispatcher.dispatch(claimed, poll.poison_candidates)

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ class Runner:
     def start(self, attempts: Sequence[Attempt]) -> float:
         """Returns the earliest of their deadlines."""
         now, earliest = monotonic(), math.inf
-        batches: dict[str, list[Attempt]] = {name: [] for name in self._executors}
+        batches: defaultdict[str, list[Attempt]] = defaultdict(list)
         for attempt in attempts:
             if attempt.outcome.kind == "failed":  # its source gave up on it without running it
                 self._conclude(attempt, attempt.outcome)
@@ -60,9 +61,8 @@ class Runner:
                 earliest = deadline
             batches[attempt.handler.executor].append(attempt)
         for name, batch in batches.items():
-            if batch:
-                self.running.update(batch)
-                self._executors[name].submit(batch)
+            self.running.update(batch)
+            self._executors[name].submit(batch)
         return earliest
 
     def hand_back(self, attempts: Sequence[Attempt]) -> None:
