@@ -99,17 +99,17 @@ def test_a_producer_says_to_upgrade_and_needs_no_restart_afterwards(old):
     with closing(App(old)) as app, connect(old) as conn:
         for given in (None, conn):
             with pytest.raises(StoreError, match=ADVICE):
-                app.enqueue("task", conn=given)
+                app.enqueue("task", conn=given, dedupe_key="new")
         conn.rollback()
         assert run(["init", "--db", old]) == 0
-        assert [app.enqueue("task"), app.enqueue("task", conn=conn)] == ["7", "8"]
+        assert [app.enqueue("task"), app.enqueue("task", conn=conn, dedupe_key="new")] == ["7", "8"]
 
 
 def test_the_advice_reaches_callers_whose_library_wraps_errors_or_is_async(old_postgres):
     async def with_asyncpg():
         conn = await asyncpg.connect(old_postgres)
         try:
-            await App(old_postgres).aenqueue("task", conn=conn)
+            await App(old_postgres).aenqueue("task", conn=conn, dedupe_key="new")
         finally:
             await conn.close()
 
@@ -118,7 +118,7 @@ def test_the_advice_reaches_callers_whose_library_wraps_errors_or_is_async(old_p
     url = old_postgres.replace("postgresql:", "postgresql+psycopg:")
     engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
     with engine.connect() as conn, pytest.raises(StoreError, match=ADVICE):
-        App(old_postgres).enqueue("task", conn=conn)
+        App(old_postgres).enqueue("task", conn=conn, dedupe_key="new")
 
 
 def test_a_live_worker_stops_the_upgrade_and_a_lost_one_does_not(old, capsys):
