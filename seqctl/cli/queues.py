@@ -51,6 +51,10 @@ def stats(queues: Queues = None, live: Watch = False) -> None:
     app = flags.connect()
     for why in app.stores.unseen():
         output.hint(why)
+    for batch in app.driver.moves.outbox():
+        output.hint(
+            f"Not shown: {batch.size:,} that a move took for {batch.target.label}. If it has stopped, run it again."
+        )
     for queue in queues or ():
         names.require(app.stores, app.settings, queue=queue)
 

@@ -101,9 +101,11 @@ def add_shared_commands(commands: typer.Typer, kind: Kind[S]) -> None:
         app, store = kind.open()
         records = kind.records(app, store, kind.given_up(chosen.selection))
         if file == "-":
-            output.hint(
-                f"Exported {plural(exporting.to_stream(store, records, sys.stdout.buffer), kind.noun)}."
-            )
+            errors: list[NotFoundError] = []
+            count = exporting.to_stream(store, _until_missing(records, errors), sys.stdout.buffer)
+            output.hint(f"Exported {plural(count, kind.noun)}.")
+            if errors:
+                raise errors[0]
         else:
             count = len(exporting.to_file(store, records, Path(file)))
             report(f"Exported {plural(count, kind.noun)} to {file}.", exported=count, file=file)

@@ -162,7 +162,15 @@ class JobAdminStore:
             done += len(retried)
             return len(retried), sum(row.dedupe_key is not None and row.id not in retried for row in rows)
 
-        return in_batches(scope.numbers or (), retry)
+        def retry_in_parts(ids: list[int]) -> tuple[int, int]:
+            counts = [retry(part) for part in self._split_by_size(ids)]
+            return sum(retried for retried, _ in counts), sum(left for _, left in counts)
+
+        return in_batches(scope.numbers or (), retry_in_parts)
+
+    def _split_by_size(self, ids: list[int]) -> Iterator[list[int]]:
+        """For updates: SQLite keeps a copy of the rows that a statement changes in this process's memory."""
+        return split_by_size(self._db.rows(self._queries("sizes_by_id", ids=ids)))
 
     def _change_keyed(self, keys: Collection[OrderKey], statement: Statement) -> Rows:
         """If a caller's open transaction has a row locked, this waits without the key locks, which workers need."""
@@ -210,7 +218,8 @@ class JobAdminStore:
             claims = as_of.claims if as_of else None
             return len(self._db.rows(self._queries("edit", ids=numbers, payloads=texts, claims=claims)))
 
-        return sum(map(edit, by_weight(payloads, lambda number: len(payloads[number]), 1000)))
+        batches = by_weight(payloads, lambda number: len(payloads[number]), 1000)
+        return sum(edit(part) for numbers in batches for part in self._split_by_size(numbers))
 
     def add_file(self, batches: Batches, destination: object, enqueueing: Storing) -> FileLoad:
         """Prepare to enqueue encoded payloads so that, if this is interrupted, a second run doubles none."""

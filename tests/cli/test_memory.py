@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from seqctl import App
+from seqctl.db.queries import Query
 from seqctl.records import Scope
 from tests.cli.conftest import use
 
@@ -40,8 +41,11 @@ def file():
 
 
 def test_commands_on_jobs(db_app, file):
+    assert_bounded("jobs add t --file file")
+    fail_all = "update seqctl.jobs set state = 'failed', failed_at = 1"
+    db_app.stores.db.run((Query(fail_all, db_app.stores.db.dialect, report=True), {}))
     assert_bounded(
-        "jobs add t --file file",
+        "jobs retry --all --yes",
         "jobs list --all",
         "jobs remove --state pending --yes --export saved",
         "jobs import saved",

@@ -142,6 +142,7 @@ def test_a_batch_bound_for_one_store_goes_to_no_other_unless_forced(seqctl, stor
         assert killed_after(step, lambda: seqctl("queues", "move", "--to", dsn, "--yes"))
         if source.driver.moves.outbox():
             break
+    assert "1 that a move took" in seqctl("queues", "stats").err
     other = f"sqlite:///{tmp_path}/other.db"
     with closing(opened(other)) as third:
         assert "has not finished" in seqctl("queues", "move", "--to", other, "--yes", code=1).err

@@ -78,6 +78,7 @@ def test_export_writes_a_new_file_or_stdout(seqctl, incident):
     saved = Path("saved.jsonl").read_text()
     assert sorted(json.loads(line)["payload"]["n"] for line in saved.splitlines()) == [6, 7, 8]
     assert seqctl(*export, "-o", "-").out == saved
+    assert len(seqctl(incident.group, "export", "1", "999", code=1).out.splitlines()) == 1
 
 
 def test_piped_output_is_plain_and_whole(seqctl, lite, monkeypatch):

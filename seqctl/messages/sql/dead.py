@@ -120,4 +120,5 @@ class SqlDeadLetters(DeadLetters):
                 self._db.rows(self._queries("dead_edit", ids=numbers, payloads=texts, expected=expected))
             )
 
-        return sum(map(edit, by_weight(payloads, lambda number: len(payloads[number]), 1000)))
+        batches = by_weight(payloads, lambda number: len(payloads[number]), 1000)
+        return sum(edit(part) for numbers in batches for part in self._batches(Scope(numbers)))
