@@ -163,13 +163,13 @@ def test_a_store_is_not_moved_onto_itself_under_another_name(seqctl, request, ki
 
 
 @pytest.fixture(params=["postgres", "redis", "sqlite"])
-def cloned(request, tmp_path):
+def cloned(request, seqctl, tmp_path):
     """A store, and a function that restores a dump of it and returns the DSN of that."""
     dsn = request.getfixturevalue(f"{request.param}_dsn")
     app = use(settings_for(dsn))
 
     def clone():
-        app.driver.dead.ledger.store_id()
+        seqctl("dead", "export")  # Redis gets its id when that is first needed
         if request.param == "sqlite":
             with closing(sqlite3.connect("store.db")) as old, closing(sqlite3.connect("clone.db")) as new:
                 old.backup(new)

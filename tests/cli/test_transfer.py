@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 import redis
 
-from tests.cli.conftest import numbers, use
-from tests.formats.test_formats import load
+from seqctl.settings import VARIABLES
+from tests.cli.conftest import numbers
+from tests.formats.frozen import V1, load
 from tests.support.steps import killed_after, overtaken_before
 
 
@@ -140,9 +141,9 @@ def test_a_file_of_0_1_updates_what_is_here_and_adds_the_rest_once(seqctl, incid
     [("postgres", "dead"), ("postgres", "jobs"), ("redis", "dead"), ("sqlite", "dead"), ("sqlite", "jobs")],
 )
 def test_what_0_1_imported_is_not_imported_again(seqctl, request, kind, group):
-    folder = Path(__file__).parent.parent / "formats" / "v1"
-    use(load(request, folder, kind))
-    original = json.loads((folder / f"{kind}.contents.json").read_text())[group][0]  # 0.1.0 imported this one
+    os.environ.update({VARIABLES[name]: value for name, value in load(request, V1, kind).items()})
+    seqctl("init")
+    original = json.loads((V1 / f"{kind}.contents.json").read_text())[group][0]  # 0.1.0 imported this one
     Path("old").write_text(json.dumps(original))
     seqctl(group, "remove", "--all", "--yes")
     assert "1 imported before" in seqctl(group, "import", "old").err
