@@ -41,7 +41,7 @@ def demo() -> None:
     write_new(folder / "tasks.py", template("demo_tasks"))
     app, dsn = App(), f"sqlite:///{folder / 'demo.db'}"
     app.use(Settings(db_dsn=dsn))
-    app.stores.prepare()
+    app.stores.prepare(upgrade=True)
     _fill(app)
     output.say(f"Made {FOLDER}/ and queued some work. Two receivers are down. A worker starts:", "")
     _work_through_outage(folder, dsn)

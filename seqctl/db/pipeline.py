@@ -49,7 +49,6 @@ _SETTINGS = {
     "statement_timeout": "10min",
     "idle_in_transaction_session_timeout": "10s",  # these two free the locks of a frozen worker
     "tcp_user_timeout": "20s",
-    "seqctl.client": "on",  # tells us from 0.1.0: see stop_v1_claims in sql/store_migration.sql
 }
 _REPORTING = {
     **dict.fromkeys(_SCANS, "on"),

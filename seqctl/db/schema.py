@@ -75,7 +75,6 @@ def _upgrade(dialect: Dialect, layout: Layout, migrations: list[str]) -> list[st
         _step(dialect, "remember_tables"),
         *migrations,
         _step(dialect, "mark_v1_messages") if from_v1 and layout.messages else "",
-        _step(dialect, "stop_v1_claims") if from_v1 else "",
         _step(dialect, "copy_grants"),
     ]
 

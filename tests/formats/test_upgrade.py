@@ -139,7 +139,7 @@ def test_an_old_worker_that_was_frozen_during_the_upgrade_cannot_claim(old_postg
     assert run(["worker", "--type", "new", "--exec", "true", "--burst", "--db", pooled]) == 0
     assert sql(old_postgres, "select id from seqctl.jobs where type = 'new'") == []
     for dsn in (old_postgres, pooled):
-        with pytest.raises(psycopg.Error, match="Stop this worker"):
+        with pytest.raises(psycopg.errors.UndefinedColumn):
             sql(dsn, "update seqctl.jobs set state = 'active', worker = 'old' where id = 5")
 
 

@@ -14,6 +14,10 @@ select left(md5(cast(gen_random_uuid() as text)), 16), coalesce(max(id), 0) from
 
 alter table seqctl.jobs add column edited_at bigint;  -- when its payload was last replaced
 
+-- A 0.1.0 worker reads the version only when it starts. With this column renamed, one that was frozen or cut off
+-- during the upgrade can claim nothing afterwards.
+alter table seqctl.jobs rename column worker to worker_id;
+
 -- A dedupe key belongs to one type in one queue.
 drop index seqctl.seqctl_jobs_dedupe;
 create unique index seqctl_jobs_dedupe on seqctl.jobs (queue, type, dedupe_key)

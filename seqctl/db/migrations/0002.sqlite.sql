@@ -13,6 +13,7 @@ insert into seqctl_store (id, last_v1_job_id)
 select lower(hex(randomblob(8))), coalesce(max(id), 0) from seqctl_jobs;
 
 alter table seqctl_jobs add column edited_at bigint;
+alter table seqctl_jobs rename column worker to worker_id;
 
 drop index seqctl_jobs_dedupe;
 create unique index seqctl_jobs_dedupe on seqctl_jobs (queue, type, dedupe_key)

@@ -76,15 +76,5 @@ end $$;
 -- name: mark_v1_messages
 update seqctl.store set last_v1_message_id = coalesce((select max(id) from seq.queue_messages), 0);
 
--- name: stop_v1_claims
--- A 0.1.0 worker reads the version only when it starts, so one that was frozen or cut off during the upgrade would
--- go on to claim jobs by the old rules. Our own connections set seqctl.client, and its do not. On SQLite it stops
--- anyway, since its statements name indexes that are gone.
-create function seqctl.refuse_v1_claim() returns trigger language plpgsql as $$ begin
-    raise 'this store was upgraded, and seqctl 0.1.0 may not claim its jobs. Stop this worker';
-end $$;
-create trigger refuse_v1_claim before update of worker on seqctl.jobs for each statement
-    when (coalesce(current_setting('seqctl.client', true), '') = '') execute function seqctl.refuse_v1_claim();
-
 -- name: record_version
 update seqctl.schema_version set version = {version}, oldest_compatible = {oldest_compatible};

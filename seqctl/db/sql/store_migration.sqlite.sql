@@ -8,4 +8,3 @@
 -- name: require_no_workers
 -- name: remember_tables
 -- name: copy_grants
--- name: stop_v1_claims

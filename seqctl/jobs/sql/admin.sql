@@ -3,7 +3,7 @@
 -- name: record_columns
 id, cast(id as text) as shown, queue, convert_to(payload, 'UTF8'), last_error, created_at, failed_at, type, state,
 attempts, run_at, priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides,
-history, imported_at, worker, lease_until, interruptions, claims, edited_at
+history, imported_at, worker_id, lease_until, interruptions, claims, edited_at
 
 -- name: in_scope
 (cast(:queue as text) is null or queue || '' = cast(:queue as text))

@@ -1,7 +1,7 @@
 -- name: record_columns
 id, cast(id as text) as shown, queue, cast(payload as blob), last_error, created_at, failed_at, type, state,
 attempts, run_at, priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides,
-history, imported_at, worker, lease_until, interruptions, claims, edited_at
+history, imported_at, worker_id, lease_until, interruptions, claims, edited_at
 
 -- name: record_bytes
 length(cast(payload as blob)) + coalesce(length(cast(history as blob)), 0) + coalesce(length(cast(last_error as blob)), 0)

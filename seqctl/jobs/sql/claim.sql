@@ -7,7 +7,7 @@
 -- Takes up to :count jobs from one partition, from the cursor (:run_at_0, :id_0) on. The rows are named by an array,
 -- because on stale statistics a join could run the locking scan again and take more.
 update seqctl.jobs
-set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker = :worker, progress = null
+set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker_id = :worker, progress = null
 where ctid = any(array(
     select ctid from seqctl.jobs
     where state = 'ready' and queue = :queue
@@ -23,7 +23,7 @@ returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, ty
 -- The same for several partitions of one priority. {partitions} is a UNION ALL of copies of `partition`, numbered _0,
 -- _1 and so on. Each is in order already, so the database merges them without reading more than it takes.
 update seqctl.jobs
-set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker = :worker, progress = null
+set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker_id = :worker, progress = null
 where ctid = any(array(
     select place from ({partitions} order by run_at, id limit :count) oldest
     where not exists (select from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))))

@@ -1,6 +1,6 @@
 -- name: claim
 update seqctl_jobs
-set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker = :worker, progress = null
+set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker_id = :worker, progress = null
 where id in (
     select id from seqctl_jobs indexed by seqctl_jobs_ready
     where state = 'ready' and queue = :queue
@@ -13,7 +13,7 @@ returning cast(id as text), queue, claims, cast(payload as blob), attempts + 1, 
 
 -- name: claim_merged
 update seqctl_jobs
-set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker = :worker, progress = null
+set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker_id = :worker, progress = null
 where id in (
     select id from ({partitions} order by run_at, id limit :count)
     where not exists (select 1 from seqctl_pauses p where p.queue = :queue and (p.until is null or p.until > :now)))

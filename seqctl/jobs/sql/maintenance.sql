@@ -3,7 +3,7 @@
 -- name: lost_jobs
 -- Active jobs whose lease has ended, and whether their worker had said that it was shutting down. They are also
 -- found by type, since the type may have moved to another queue.
-select id, claims, coalesce((select w.draining from seqctl.workers w where w.id = j.worker), 0)
+select id, claims, coalesce((select w.draining from seqctl.workers w where w.id = j.worker_id), 0)
 from seqctl.jobs j
 where state = 'active' and lease_until <= :now and (queue || '' = any(:queues) or type || '' = any(:types))
 limit 500;

@@ -1,5 +1,5 @@
 -- name: lost_jobs
-select id, claims, coalesce((select w.draining from seqctl_workers w where w.id = j.worker), 0)
+select id, claims, coalesce((select w.draining from seqctl_workers w where w.id = j.worker_id), 0)
 from seqctl_jobs j indexed by seqctl_jobs_active
 where state = 'active' and lease_until <= :now
   and (queue in (select value from json_each(:queues)) or type in (select value from json_each(:types)))
