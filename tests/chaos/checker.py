@@ -68,6 +68,16 @@ def check(items, runs, faults, stored, finished_outside=()):
     yield from _within_rate(by_kind["rated"])
 
 
+def check_copies(serials, copies, place):
+    """`copies` counts what a store holds, by serial. It must have each of `serials`, and nothing twice."""
+    yield from (
+        Violation("lost", f"{serial} is missing after {place}") for serial in serials if not copies[serial]
+    )
+    for serial, count in copies.items():
+        if count > 1:
+            yield Violation("doubled", f"{serial} is stored {count} times after {place}")
+
+
 def _accounted_for(serial, item, runs, state, finished_outside):
     if state is None:
         finished = (
@@ -80,6 +90,9 @@ def _accounted_for(serial, item, runs, state, finished_outside):
 
 
 def _repeats(runs, excused):
+    if sum(run.answer == "completed" for run in runs) > 1:
+        yield Violation("doubled", f"completed more than once: {runs}")
+        return
     for place, run in enumerate(runs):
         later = [other for other in runs[place + 1 :] if other.asked > run.start]
         if run.accepted and any(other.start < run.end for other in later) and run.answer != "released":

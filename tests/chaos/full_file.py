@@ -1,8 +1,9 @@
 """A SQLite file that cannot grow while a file named `full` lies beside it, as on a full disk."""
 
 import sqlite3
-from functools import partial
 from pathlib import Path
+
+NAME = "store.db"  # other files are not limited
 
 
 def connector(folder):
@@ -14,4 +15,9 @@ def connector(folder):
                 super().execute(f"pragma max_page_count = {1 if Path(folder, 'full').exists() else 2**30}")
             return super().execute(sql, *values)
 
-    return partial(sqlite3.connect, factory=Limited)
+    def connect(database, *args, **options):
+        limited = {"factory": Limited} if NAME in str(database) else {}
+        return unlimited(database, *args, **limited | options)
+
+    unlimited = sqlite3.connect
+    return connect

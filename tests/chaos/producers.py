@@ -71,12 +71,17 @@ class Producers:
     def acknowledged(self):
         return sum(self._counts.copy().values())
 
-    def push(self, app, job, kind, keys):
-        """One call, with an item for each of `keys`. Returns their serials if the store acknowledged it."""
-        delay_s = DELAYS_S.get(kind, 0)
-        items = {next(self._serials): Item(kind, key, time.monotonic() + delay_s) for key in keys}
+    def register(self, kind, keys):
+        """New items by serial, one for each of `keys`, that the caller is about to store."""
+        due = time.monotonic() + DELAYS_S.get(kind, 0)
+        items = {next(self._serials): Item(kind, key, due) for key in keys}
         self.items.update(items)
-        payloads = [{"n": serial, "kind": kind} for serial in items]
+        return items
+
+    def push(self, app, job, kind, keys, **fields):
+        """One call, with an item for each of `keys`. Returns their serials if the store acknowledged it."""
+        delay_s, items = DELAYS_S.get(kind, 0), self.register(kind, keys)
+        payloads = [{"n": serial, "kind": kind, **fields} for serial in items]
         name = kind if kind in ("awaited", "limited", "rated") else "plain"
         keyed = {"order_key": lambda payload: items[payload["n"]].key} if keys[0] else {}
         try:

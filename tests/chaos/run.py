@@ -1,6 +1,7 @@
 """One store's run: push work through a seeded series of faults, let it come to rest, and check it."""
 
 import json
+import math
 import random
 import time
 from collections import Counter
@@ -11,7 +12,8 @@ from typing import NamedTuple
 from seqctl import UnreachableError
 from seqctl.records import Scope
 from tests.chaos import ledger
-from tests.chaos.checker import Fault, Violation, check
+from tests.chaos.checker import Fault, Violation, check, check_copies
+from tests.chaos.drills import Operator
 from tests.chaos.producers import Producers
 from tests.chaos.stores import ARENAS
 from tests.support.waiting import wait_for
@@ -23,40 +25,60 @@ class Result(NamedTuple):
     figures: dict
     faults: Counter
     violations: list
+    commands: Counter  # the kills and doublings that landed in mid-command
+    partners: Counter  # moves there and back, by the other store's backend
 
 
-def run(store, folder, *, seed, items, faults, only=None, sabotage="", rest_s=30, say=lambda text: None):
-    """`only` narrows the kinds of fault. Work that has not moved for `rest_s` at the end counts as stranded."""
+def run(
+    store, folder, *, seed, items, faults, only=None, drills=(), sabotage="", rest_s=30, say=lambda text: None
+):
+    """`only` narrows the kinds of fault, and `drills` are spread over them.
+
+    Work that has not moved for `rest_s` at the end counts as stranded.
+    """
     chance, began = random.Random(f"{seed} {store}"), time.monotonic()
     kinds = only or ARENAS[store].faults
     series = list(chain.from_iterable(chance.sample(kinds, len(kinds)) for _ in range(faults)))[:faults]
     with ARENAS[store](folder, chance, sabotage) as arena:
         arena.start()
         apps = [arena.new_app(number) for number in range(PRODUCERS)]
-        with Producers(apps, seed, batch=min(1000, max(20, items // max(1, faults) // 20))) as producers:
-            arena.producers, history = producers, []
+        operator = arena.enter_context(Operator(arena, random.Random(f"{seed} {store} drills"), sabotage))
+        with (
+            Producers(apps, seed, batch=min(1000, max(20, items // max(1, faults) // 20))) as producers,
+            operator.in_background() as start_drill,
+        ):
+            arena.producers, history, started = producers, [], []
             for number, name in enumerate(series, 1):
                 producers.quota = items * number // faults
                 _await_progress(arena)
+                started += map(start_drill, drills[len(started) : math.ceil(len(drills) * number / faults)])
                 history.append(_inject(arena, name))
                 _await_quota(producers)
                 say(f"{store} {number}/{faults} {name}: {producers.acknowledged:,} items")
             producers.quota = items
+            for drill in [*started, *map(start_drill, drills[len(started) :])]:
+                drill.result()
             _await_quota(producers)
             producers.stop()
             _await_rest(arena, rest_s)
         exits = [
             Violation("worker exited", w.output[-500:]) for w in arena.workers if not w.alive or w.stop()
         ]
-        stored = _stored(arena.app)
+        left = _stored(arena.app)
+    stored, copies = dict(left), Counter(serial for serial, _ in left)
     runs = ledger.read_runs(folder)
     stalls = [Fault("stall", *stall) for stall in ledger.read_stalls(folder)]
     violations = [*exits, *check(producers.items, runs, history + stalls, stored, producers.finished_outside)]
+    violations += [*operator.violations, *check_copies((), copies, "the run")]
     planned = sum(run.answer == "retry" for run in runs)
     given_up = [serial for serial, state in stored.items() if state == "given up"]
     figures = {
         "acknowledged": producers.acknowledged,
         "faults": len(history),
+        "commands killed": sum(n for name, n in operator.landed.items() if name.startswith("kill")),
+        "commands doubled": sum(n for name, n in operator.landed.items() if name.startswith("double")),
+        "not in mid-command": operator.missed.total(),
+        "refused commands": operator.shell.failures,
         "stalled calls": len(stalls),
         "refused calls": len(producers.errors),
         "handler runs": len(runs),
@@ -66,10 +88,11 @@ def run(store, folder, *, seed, items, faults, only=None, sabotage="", rest_s=30
         "given up": len(given_up),
         "given up by faults": sum(producers.items[serial].kind != "doomed" for serial in given_up),
         "lost": sum(violation.promise == "lost" for violation in violations),
+        "doubled": sum(violation.promise == "doubled" for violation in violations),
         "violations": len(violations),
         "seconds": round(time.monotonic() - began),
     }
-    return Result(figures, Counter(series), violations)
+    return Result(figures, Counter(series), violations, operator.landed, operator.partners)
 
 
 def _inject(arena, name):
@@ -98,7 +121,7 @@ def _await_rest(arena, rest_s):
         time.sleep(0.2)
         if size < (size := ledger.size(arena.folder)):
             moved_at = time.monotonic()
-        elif all(state == "given up" or items[n].kind == "far" for n, state in _stored(arena.app).items()):
+        elif all(state == "given up" or items[n].kind == "far" for n, state in _stored(arena.app)):
             return
 
 
@@ -110,12 +133,12 @@ def _stored(app):
 
 
 def _states(app):
-    """The state of each item that is in the store, by serial."""
-    states, driver = {}, app.driver
+    """The serial and state of each item that is in the store."""
+    states, driver = [], app.driver
     for message in chain.from_iterable(page for queue in driver.queues() for page in driver.scan(queue)):
-        states[json.loads(message.raw)["n"]] = "queued"
+        states.append((json.loads(message.raw)["n"], "queued"))
     for letter in chain.from_iterable(driver.dead.scan(Scope())):
-        states[json.loads(letter.raw)["n"]] = "given up"
+        states.append((json.loads(letter.raw)["n"], "given up"))
     for job in chain.from_iterable(app.stores.jobs.scan(Scope()) if app.stores.db else ()):
-        states[json.loads(job.raw)["n"]] = "given up" if job.stage == "failed" else job.stage
+        states.append((json.loads(job.raw)["n"], "given up" if job.stage == "failed" else job.stage))
     return states

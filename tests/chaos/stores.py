@@ -103,7 +103,7 @@ class SqliteArena(Arena):
     faults = (*Arena.faults, "hold_the_lock", "fill")
 
     def open(self):
-        self._path = self.folder / "store.db"
+        self._path = self.folder / full_file.NAME
         self.enter_context(patch("sqlite3.connect", full_file.connector(self.folder)))
         self.routes = [{"db_dsn": f"sqlite:///{self._path}"}]
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.chaos.drills import COMMAND_FAULTS, DRILLS
 from tests.chaos.run import run
 from tests.chaos.stores import ARENAS
 
@@ -10,9 +11,11 @@ pytestmark = pytest.mark.timeout(400)
 
 @pytest.mark.parametrize("store", ARENAS)
 def test_every_promise_holds_through_one_fault_of_each_kind(store, tmp_path):
-    result = run(store, tmp_path, seed=1, items=4000, faults=len(ARENAS[store].faults))
+    result = run(store, tmp_path, seed=1, items=4000, faults=len(ARENAS[store].faults), drills=DRILLS)
     assert result.violations == []
     assert result.faults.keys() == set(ARENAS[store].faults)
+    assert result.commands.keys() == COMMAND_FAULTS  # each landed in mid-command
+    assert result.partners.keys() - {store}
     assert result.figures["acknowledged"] >= 4000
     assert result.figures["repeats"] > 0  # the faults did interrupt work
 

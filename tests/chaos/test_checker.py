@@ -1,9 +1,11 @@
 """Each of the checker's rules can fail, and a fault excuses only what it could have caused."""
 
+from collections import Counter
+
 import pytest
 
 from tests.chaos import shape
-from tests.chaos.checker import Fault, Item, check
+from tests.chaos.checker import Fault, Item, check, check_copies
 from tests.chaos.ledger import Run
 
 
@@ -32,7 +34,8 @@ def test_work_must_finish_give_up_or_still_have_to_wait():
         (None, None, {"ran twice"}),
         (None, Fault("kill", 1, 2, pid=2), {"ran twice"}),
         (None, Fault("crash", 100, 101), {"ran twice"}),
-        ("completed", Fault("crash", 1, 2), {"ran twice"}),
+        ("failed", Fault("crash", 1, 2), {"ran twice"}),
+        ("completed", Fault("crash", 1, 2), {"doubled"}),
     ],
 )
 def test_a_second_run_needs_a_reason(answer, fault, expected):
@@ -42,6 +45,14 @@ def test_a_second_run_needs_a_reason(answer, fault, expected):
 def test_an_answer_accepted_after_a_takeover_is_never_excused():
     runs = [ran(0, 1, 5), ran(0, 3, 6, "refused", pid=2)]
     assert broken("plain", runs, faults=[Fault("freeze", 1, 5)]) == {"stale answer"}
+
+
+@pytest.mark.parametrize(
+    ("copies", "expected"),
+    [([1, 2], []), ([1], ["lost"]), ([1, 2, 2], ["doubled"]), ([1, 2, 3, 3], ["doubled"])],
+)
+def test_a_store_must_hold_one_copy_of_each(copies, expected):
+    assert [promise for promise, _ in check_copies([1, 2], Counter(copies), "an import")] == expected
 
 
 def test_keys_and_limits():
