@@ -19,7 +19,7 @@ from seqctl.stores import Stores
 
 WAIT_MS = 10_000
 _POLL_S = 0.1
-_CLOCKS_AGREE_US = 50_000  # a smaller difference may be only the time that it took to ask
+_CLOCKS_AGREE_US = 50_000  # a smaller difference is not worth changing a due time for
 
 
 class Move:
@@ -107,6 +107,17 @@ def _likeness(item: MovingMessage | Stored | DeadLetter) -> int:
     return hash((item.id, item.queue, item.created_at, canonical(item.raw)))
 
 
+def _clock_difference(source: Driver, target: Driver) -> int:
+    """How far the target's clock is ahead of the source's, in microseconds.
+
+    Asking takes time, so the answer is a range. If equal clocks fit in it, they are taken as equal. Otherwise its
+    upper end is used, so that a slow network makes a message late and not early.
+    """
+    before, at_source, after = target.dead.now(), source.dead.now(), target.dead.now()
+    agree = before - _CLOCKS_AGREE_US <= at_source <= after + _CLOCKS_AGREE_US
+    return 0 if agree else after - at_source
+
+
 class _Delivery:
     """Carries batches from the source's outbox to the target, in the form that the target needs."""
 
@@ -114,8 +125,7 @@ class _Delivery:
         self._source, self._target = source, target
         self._same_id = same_id
         self._source_id = source.dead.ledger.store_id()
-        difference = target.dead.now() - source.dead.now()
-        self._clock_difference = difference if abs(difference) > _CLOCKS_AGREE_US else 0
+        self._clock_difference = _clock_difference(source, target)
         self._previous = ("", 0, 0)  # the last message's queue, and its visible-at time in each store
 
     def deliver(self, batch: str) -> int:
