@@ -60,7 +60,9 @@ def check(items, runs, faults, stored, finished_outside=()):
         own = by_item.get(serial, ())
         if item.acknowledged:
             yield from _accounted_for(serial, item, own, stored.get(serial), finished_outside)
-        if len(own) > 1:
+        if sum(run.answer == "completed" for run in own) > 1:
+            yield Violation("doubled", f"{item} was completed more than once: {own}")
+        elif len(own) > 1:
             yield from _repeats(own, excused)
     for own in by_key.values():
         yield from _in_order([run for run in own if not excused(run)], items)
@@ -90,9 +92,6 @@ def _accounted_for(serial, item, runs, state, finished_outside):
 
 
 def _repeats(runs, excused):
-    if sum(run.answer == "completed" for run in runs) > 1:
-        yield Violation("doubled", f"completed more than once: {runs}")
-        return
     for place, run in enumerate(runs):
         later = [other for other in runs[place + 1 :] if other.asked > run.start]
         if run.accepted and any(other.start < run.end for other in later) and run.answer != "released":

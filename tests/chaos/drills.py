@@ -22,7 +22,6 @@ from tests.support.servers import Postgres, Redis
 from tests.support.waiting import wait_for
 
 DRILLS = [(name, how) for name in ("file", "move", "export", "remove") for how in ("kill", "double")]
-COMMAND_FAULTS = {f"{how}_{name}" for name, how in [*DRILLS, ("import", "kill"), ("import", "double")]}
 BACKENDS = ("postgres", "redis", "sqlite")
 TRIES = 5  # another fault may stop a command before its own fault does
 
@@ -56,8 +55,8 @@ class Operator(ExitStack):
                 return
 
     def _file(self, how):
-        job = self._takes_jobs("file")
-        items = self._arena.producers.register("plain", [None] * shape.LOT)
+        job = self._takes_jobs("file", how)
+        items = self._arena.producers.register("from a file", [None] * shape.LOT)
         path = self._new_path()
         path.write_text("".join(json.dumps({"n": serial, "kind": "plain"}) + "\n" for serial in items))
         words = ["jobs", "add"] if job else ["queues", "send"]
@@ -96,8 +95,10 @@ class Operator(ExitStack):
 
     def _export(self, how):
         """Copy what has given up to another store."""
-        job = self._takes_jobs("export")
-        route, other = self._other(self._next(("export", job), ("postgres", "sqlite") if job else BACKENDS))
+        job = self._takes_jobs("export", how)
+        route, other = self._other(
+            self._next(("export", how, job), ("postgres", "sqlite") if job else BACKENDS)
+        )
         group, chosen, serials = self._given_up(job)
         path = self._new_path()
         self._disturb(
@@ -116,7 +117,7 @@ class Operator(ExitStack):
 
     def _remove(self, how):
         """Take what has given up out to files, and import every one of them."""
-        group, chosen, _ = self._given_up(self._takes_jobs("remove"))
+        group, chosen, _ = self._given_up(self._takes_jobs("remove", how))
         paths = []
 
         def command():
@@ -172,7 +173,7 @@ class Operator(ExitStack):
         wait_for(all_gave_up, 180, interval=0.1)
         return "jobs" if job else "dead", ["--where", f"lot={lot}"], serials
 
-    def _takes_jobs(self, drill):
+    def _takes_jobs(self, *drill):
         return self._app.stores.db is not None and self._next(drill, (True, False))
 
     def _next(self, purpose, choices):
