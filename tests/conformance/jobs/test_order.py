@@ -105,7 +105,7 @@ def test_ttl_drops_pending_jobs_only(app, harness, worker, events):
     w.detach(detached)
     w.fail(failed, NonRetryableError())
     w.fail(backing_off)
-    w.onof_key = False
+    w.online = False
     doomed = [app.enqueue("t", ttl_ms=100), app.enqueue("unhandled", ttl_ms=100), backing_off.id]
     doomed.append(app.enqueue("t", ttl_ms=100, delay_ms=99.5, requires_network=False))
     harness.clock.advance(99)
@@ -165,7 +165,7 @@ def test_a_retry_holds_up_its_key_but_no_unkeyed_job(app, harness, worker):
 @pytest.mark.parametrize("head", [{"delay_ms": 1000}, {"type": "unhandled"}, {"requires_network": True}])
 def test_a_head_that_cannot_start_blocks_its_key_until_it_is_removed(app, worker, head):
     w = worker("t")
-    w.onof_key = False
+    w.online = False
     first = app.enqueue(**{"type": "t", "requires_network": False} | head, order_key="k")
     second = app.enqueue("t", order_key="k", requires_network=False)
     assert w.claim() == []
