@@ -25,9 +25,8 @@ def handle(work):
     raise (NonRetryableError if work.payload == "refuse" else ConnectionError)("HTTP 503 from Zoë's server")
 
 
-handle.__code__ = handle.__code__.replace(
-    co_filename="tasks.py"
-)  # keeps the checkout's path out of tracebacks
+# Keeps the checkout's path out of tracebacks.
+handle.__code__ = handle.__code__.replace(co_filename="tasks.py")
 
 
 def populate(name, *, jobs=True, **store):
@@ -46,8 +45,9 @@ def populate(name, *, jobs=True, **store):
         app.send("mail", {"name": "Zoë", "n": [1, 2.5, None]}, delay_ms=60_000)
         if jobs:
             app.enqueue("task", {"nul": "\0"}, priority=3, ttl_ms=10**9, dedupe_key="d", max_attempts=2)
-        for shelf in [app.driver.dead, *([app.stores.jobs] if jobs else [])]:
-            shelf.restore(next(shelf.scan(Scope(state="failed"))), once=True)
+        for store in [app.driver.dead, *([app.stores.jobs] if jobs else [])]:
+            failed = next(store.scan(Scope(state="failed")))
+            store.restore({record.origin("elsewhere"): record for record in failed})
         app.stores.pause("mail", None, "frozen")
         (FOLDER / f"{name}.contents.json").write_text(json.dumps(contents(app), indent=1) + "\n")
 

@@ -150,9 +150,8 @@ def _backend(name: str) -> str:
 def _document(path: Path) -> dict[str, Any]:
     try:
         status = path.stat()
-        if (
-            not stat.S_ISREG(status.st_mode) and str(path) != os.devnull
-        ):  # reading a pipe or device may never end
+        # Reading a pipe or device may never end.
+        if not stat.S_ISREG(status.st_mode) and str(path) != os.devnull:
             raise InvalidInputError(f"{path} is a folder, pipe or device. Name a TOML file.")
         if status.st_size > _MAX_FILE_BYTES:
             raise InvalidInputError(f"{path} is over the limit of 1 MiB. Is it the right file?")

@@ -82,9 +82,8 @@ class Stores:
         self._producer = (
             Producer(self.db, joinable=bool(settings.db_dsn), notify=settings.notify) if self.db else None
         )
-        self.messages_are_private = (
-            backend == "memory"
-        )  # only this process can see them, and they end with it
+        # Private messages can be seen only by this process, and end with it.
+        self.messages_are_private = backend == "memory"
         self._needs_refill = self.messages_are_private
 
     @classmethod
@@ -152,7 +151,7 @@ class Stores:
         return self._layout
 
     def unseen(self, *, in_worker: bool = False) -> list[str]:
-        """What a look from this process leaves out, and why."""
+        """What this process cannot see, and why."""
         found = []
         if self.messages_are_private and not in_worker:
             found.append("Messages are not shown: with SEQ_QUEUE=memory they are inside the worker.")

@@ -142,7 +142,10 @@ class _Delivery:
         return [m._replace(raw=_portable(m.raw), visible_at=self._visible_at(m)) for m in messages]
 
     def _visible_at(self, message: MovingMessage) -> int:
-        """Even, which says that it is not in flight. Never equal to the last, as ties have no order on Postgres."""
+        """The visible-at time in the target: an even number, since an odd one means in flight.
+
+        It is never equal to the previous message's, because ties have no order on Postgres.
+        """
         queue, before, given = self._previous
         at = max(0, message.visible_at + self._clock_difference) // 2 * 2
         if queue == message.queue and before <= message.visible_at:

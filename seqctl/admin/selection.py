@@ -70,9 +70,8 @@ class Selection:
         return islice(found, self.limit)
 
     def _tests(self, store: AdminStore) -> Iterator[Test]:
-        if (
-            self.ids is not None
-        ):  # "7" and "0000000000000007" have one number, but are ids of different stores
+        # "7" and "0000000000000007" have one number, but are ids of different stores.
+        if self.ids is not None:
             ids = {id.strip() for id in self.ids}
             yield lambda record: record.id in ids
         if self.since or self.until:

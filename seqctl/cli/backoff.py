@@ -9,7 +9,7 @@ import typer
 from seqctl.cli import flags, output
 from seqctl.cli.output import DIM, Span
 from seqctl.errors import suggestion
-from seqctl.policy import options
+from seqctl.policy import consumers, options
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.units import format_duration, parse_duration
 
@@ -87,12 +87,12 @@ def backoff(
 
 def _policy_of(queue: str, given: options.Options) -> Backoff:
     tables = flags.settings().queues
-    known = [*options.BUILT_IN_QUEUES, *tables]
+    known = [*consumers.BUILT_IN_QUEUES, *tables]
     if queue not in known:
         output.hint(
             f"{queue} has no policy in seqctl.toml, so this is the default.{suggestion(queue, known)}"
         )
-    return options.backoff_of(options.consumer_options(queue, tables.get(queue, {}) | given))
+    return options.backoff_of(consumers.consumer_options(queue, tables.get(queue, {}) | given))
 
 
 def _between(low: float, high: float) -> str:

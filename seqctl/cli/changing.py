@@ -70,9 +70,8 @@ def apply(kind: Kind[S], change: Change[S], chosen: Chosen, write: Write) -> Non
     by_id = selection.ids and not write.dry_run
     shown = _preview(kind, store.now, found, noun)
     if matched and by_id and change.verb == "remove":
-        output.say(
-            *shown
-        )  # nobody is asked, so show what goes: the id may have been meant for something else
+        # There is no prompt, so print what will be removed: the id may have been meant for something else.
+        output.say(*shown)
     if matched and (by_id or write.confirm(question, shown, needs_all=unbounded)):
         changed, key_taken = _run(change, matched, change.act(store, found.scope(state)))
 

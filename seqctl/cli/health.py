@@ -8,7 +8,7 @@ from seqctl.cli import flags, inputs, output
 from seqctl.db.pauses import Pause
 from seqctl.monitor import health as checks
 from seqctl.monitor import remote
-from seqctl.monitor.overview import look
+from seqctl.monitor.overview import read_overview
 from seqctl.policy.units import format_age
 
 commands = flags.new_app()
@@ -43,7 +43,7 @@ def health(
     """
     limits = checks.Thresholds(inputs.duration(max_age), max_depth, max_dead, min_workers)
     if url is None:
-        document = checks.document(look(flags.connect().stores))
+        document = checks.document(read_overview(flags.connect().stores))
     else:
         document = remote.fetch(url, flags.settings(), lambda label: output.hint(f"Store: {label}"))
     problems = checks.problems(document, limits)

@@ -68,9 +68,8 @@ def init(
         name: value for name, value in given.items() if not (name.endswith("_dsn") and _has_password(value))
     }
     if dsn.kind_of(saved.get("db_dsn", "")) == "sqlite" and path.absolute().parent != Path.cwd():
-        saved["db_dsn"] = (
-            f"sqlite:///{dsn.sqlite_path(saved['db_dsn'])}"  # the file would read it from its own folder
-        )
+        # Save the absolute path, since a relative one would be read from the settings file's folder.
+        saved["db_dsn"] = f"sqlite:///{dsn.sqlite_path(saved['db_dsn'])}"
     if not (settings.db_dsn or settings.backend or settings.redis_dsn):
         if path.exists():
             raise InvalidInputError(

@@ -63,9 +63,13 @@ def _open() -> tuple[App, JobAdminStore]:
 
 
 def _state(job: JobRecord, now: int) -> output.Span:
-    if job.stage == "active" and (job.lease_until or now) < now:
+    if job.stored_state == "active" and (job.lease_until or now) < now:
         return ("lost", BAD)
-    return ("detached", "") if job.stage == "detached" else (job.state, BAD if job.state == "failed" else "")
+    return (
+        ("detached", "")
+        if job.stored_state == "detached"
+        else (job.state, BAD if job.state == "failed" else "")
+    )
 
 
 def _table(records: Iterable[JobRecord], now: int) -> Iterator[output.Line]:

@@ -17,9 +17,9 @@ from seqctl.db.parameters import to_json
 from seqctl.errors import InvalidInputError, NotFoundError
 from seqctl.messages.driver import Driver, Stored
 from seqctl.monitor import names
-from seqctl.monitor.overview import Overview, look
+from seqctl.monitor.overview import Overview, read_overview
 from seqctl.monitor.trends import Trends
-from seqctl.policy import options, payloads
+from seqctl.policy import consumers, options, payloads
 from seqctl.policy.text import plural, storable
 from seqctl.policy.units import format_age, format_duration
 from seqctl.worker.registry import WorkerRegistry
@@ -65,11 +65,11 @@ def stats(queues: Queues = None, live: Watch = False) -> None:
         return chain(views.queues(overview.queues, trends), views.pauses(overview.queues, overview.now))
 
     if live:
-        watch(lambda: look(app.stores, queues), as_lines, as_json, app.stores.label)
+        watch(lambda: read_overview(app.stores, queues), as_lines, as_json, app.stores.label)
     elif flags.given.json:
-        output.show_json_array(as_json(look(app.stores, queues), None))
+        output.show_json_array(as_json(read_overview(app.stores, queues), None))
     else:
-        output.show(as_lines(look(app.stores, queues), None))
+        output.show(as_lines(read_overview(app.stores, queues), None))
 
 
 @flags.command(commands)
@@ -111,7 +111,7 @@ def pause(
             app.stores, app.settings, queue=queue, advice=" To pause it ahead of its first use, add --force."
         )
     only_jobs = app.stores.messages_are_private
-    of_messages = queue in options.BUILT_IN_QUEUES or queue in app.settings.queues or not force
+    of_messages = queue in consumers.BUILT_IN_QUEUES or queue in app.settings.queues or not force
     if only_jobs and of_messages and not names.has_jobs(app.stores, queue):
         raise InvalidInputError(
             f"{queue} has no jobs, and with SEQ_QUEUE=memory no command can pause messages."
@@ -219,7 +219,7 @@ def read(
     hide_ms = inputs.duration(visibility)
     app = flags.connect(messages=True)
     if hide_ms is None:
-        hide_ms = options.consumer_options(queue, app.settings.queues.get(queue, {}))["visibility_ms"]
+        hide_ms = consumers.consumer_options(queue, app.settings.queues.get(queue, {}))["visibility_ms"]
     if not (messages := app.driver.read(queue, hide_ms, count)):
         names.require(app.stores, app.settings, queue=queue)
         output.say(f"No message of {queue} is visible.")

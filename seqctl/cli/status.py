@@ -7,7 +7,7 @@ from seqctl.cli import flags, output, views
 from seqctl.cli.output import DIM, Line
 from seqctl.cli.watch import Watch, watch
 from seqctl.monitor.findings import Diagnosis, Examiner
-from seqctl.monitor.overview import Overview, look
+from seqctl.monitor.overview import Overview, read_overview
 from seqctl.monitor.trends import Trends
 from seqctl.policy.text import plural
 
@@ -46,11 +46,11 @@ def status(live: Watch = False) -> None:
         }
 
     if live:
-        watch(lambda: look(stores), as_lines, as_json, stores.label)
+        watch(lambda: read_overview(stores), as_lines, as_json, stores.label)
     elif flags.given.json:
-        output.show_json(as_json(look(stores), None))
+        output.show_json(as_json(read_overview(stores), None))
     else:
-        output.show(as_lines(look(stores), None))
+        output.show(as_lines(read_overview(stores), None))
 
 
 def _more(count: int, command: str) -> list[Line]:

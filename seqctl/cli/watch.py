@@ -19,13 +19,13 @@ Watch = Annotated[
 View = Callable[[Overview, Trends], Any]
 
 
-def _ticks(look: Callable[[], Overview], view: View) -> Iterator[Any]:
+def _ticks(read_overview: Callable[[], Overview], view: View) -> Iterator[Any]:
     """What `view` makes of each look, or the error that got in the way."""
     trends = Trends()
     while True:
         began = time.monotonic()
         try:
-            overview = look()
+            overview = read_overview()
             trends.add(overview, time.monotonic())
             shown = view(overview, trends)
         except StoreError as error:
@@ -36,15 +36,17 @@ def _ticks(look: Callable[[], Overview], view: View) -> Iterator[Any]:
 
 
 def watch(
-    look: Callable[[], Overview],
+    read_overview: Callable[[], Overview],
     as_lines: Callable[[Overview, Trends], Iterable[output.Line]],
     as_json: View,
     label: str,
 ) -> None:
     if flags.given.json:
-        all(output.show_json(_as_json(shown)) for shown in _ticks(look, as_json))
+        all(output.show_json(_as_json(shown)) for shown in _ticks(read_overview, as_json))
         return
-    screens = _screens(_ticks(look, lambda overview, trends: list(as_lines(overview, trends))), label)
+    screens = _screens(
+        _ticks(read_overview, lambda overview, trends: list(as_lines(overview, trends))), label
+    )
     if not sys.stdout.isatty():
         all(output.show([*screen, ""]) for screen in screens)
         return

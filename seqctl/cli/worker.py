@@ -35,9 +35,8 @@ if TYPE_CHECKING:
 commands = flags.new_app()
 
 _SILENT_LEASES = 2  # a child that is silent for this long has lost its work anyway
-_COLOUR_VARIABLE = (
-    "SEQCTL_SUPERVISOR_COLOUR"  # tells children, who write to a pipe, that a terminal is behind it
-)
+# Tells children, who write to a pipe, that a terminal is behind it.
+_COLOUR_VARIABLE = "SEQCTL_SUPERVISOR_COLOUR"
 
 
 def load_app(*, imported: bool = True) -> App:
@@ -152,7 +151,7 @@ def _open_log(supervised: bool) -> tuple[Log, int | None]:
 
 
 def _exit_before_work() -> None:
-    """On a stop signal while no work is held. An exception could be swallowed by the app that is being imported."""
+    """Exit at once on a stop signal during start-up. The app that is being imported could swallow an exception."""
     flags.given.before_exit()
     os._exit(0)
 

@@ -18,12 +18,13 @@ from seqctl.errors import InvalidInputError, MissingTablesError
 T = TypeVar("T")
 
 _LIBRARIES = ("psycopg", "psycopg2", "asyncpg", "sqlalchemy", "django", "sqlite3")
+# The classes that hold a transaction. Pools, engines and cursors do not.
 _CONNECTION_CLASSES = (
     "connection",
     "connectionproxy",
     "session",
     "databasewrapper",
-)  # not pools, engines or cursors
+)
 # What a statement meets in tables of an older version, or in none: no such schema, table, column or unique index.
 _SCHEMA_SQLSTATES = ("3F000", "42P01", "42703", "42P10")
 _SQLITE_SCHEMA_ERROR = re.compile(
@@ -89,7 +90,7 @@ def _as_text(query: Query) -> str:
 @cache
 def _psycopg() -> Any:
     """Imported on first use, which a program on SQLite is spared."""
-    return import_module("seqctl.db.psycopg_callers")
+    return import_module("seqctl.db.psycopg_adapter")
 
 
 def _tuples(rows: Any) -> Rows:

@@ -52,6 +52,7 @@ class Database(ABC):
     """Safe across threads and after fork. It connects on first use."""
 
     dialect: Dialect
+    has_row_locks = False
     label: str  # names the store, without secrets
     path: Path | None = None  # its file, if it is one
     clock: Clock | None  # replaces the store's clock, in tests

@@ -47,14 +47,14 @@ def first_locked_byte(fd: int, start: int) -> int | None:
 
 
 class Descriptors:
-    """Lends descriptors of SQLite's files, and keeps them open afterwards for the next borrower.
+    """A pool of descriptors of SQLite's files. One that is given back stays open for the next use.
 
     Closing one would drop the POSIX locks of every SQLite connection in the process, the application's too.
     """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # a finalizer may give one back at any moment
-        self._lent: set[int] = set()
+        self._borrowed: set[int] = set()
         self._spare: dict[int, tuple[os.stat_result, str]] = {}  # with the path of its database's -shm
 
     def borrow(self, path: str) -> int:
@@ -65,13 +65,13 @@ class Descriptors:
                     break
             else:
                 fd = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
-            self._lent.add(fd)
+            self._borrowed.add(fd)
             return fd
 
     def give_back(self, fd: int, shm_path: str) -> None:
         """Also closes those whose database has no -shm file: SQLite deletes it with the last connection."""
         with self._lock:
-            self._lent.remove(fd)
+            self._borrowed.remove(fd)
             self._spare[fd] = os.fstat(fd), shm_path
             for spare, (_, path) in self._spare.copy().items():
                 if spare in self._spare and not _in_use(spare, path) and self._take(spare):
@@ -82,9 +82,9 @@ class Descriptors:
 
     def close_inherited(self) -> None:
         """A forked child shares its parent's OFD locks, and would keep them alive after the parent died."""
-        for fd in (*self._lent, *self._spare):
+        for fd in (*self._borrowed, *self._spare):
             os.close(fd)
-        self._lock, self._lent, self._spare = threading.RLock(), set(), {}
+        self._lock, self._borrowed, self._spare = threading.RLock(), set(), {}
 
 
 def _in_use(fd: int, shm_path: str) -> bool:

@@ -4,8 +4,9 @@ A transaction that has called NOTIFY holds one server-wide lock through its comm
 go one at a time. A producer therefore notifies only if it gets an advisory lock that its queue shares, and skips the
 notification when another producer has it. Queues share four locks, so at most four commits wait for each other.
 
-A producer that skipped may commit after the one that notified. So after each notification a worker looks again, at
-lengthening intervals, until its regular poll takes over.
+A producer that skipped may commit after the one that notified. So after each notification a worker polls again, at
+lengthening intervals, until its regular poll takes over. A caller's transaction that stays open keeps its lock,
+and meanwhile the other callers of that lock are served by the regular poll alone.
 """
 
 import math
@@ -18,9 +19,9 @@ JOBS_CHANNEL = "seqctl_jobs"
 MESSAGES_CHANNEL = "seqctl_messages"
 
 _LOCK_CLASSES = {JOBS_CHANNEL: 1936028004, MESSAGES_CHANNEL: 1936028006}
-_FIRST_LOOK_S = 0.002
-_FIRST_LOOK_FOR_OTHERS_S = 0.032  # the notification named a queue that is not ours, but may share its lock
-_LAST_LOOK_S = 0.128
+_FIRST_POLL_S = 0.002
+_FIRST_POLL_FOR_OTHERS_S = 0.032  # the notification named a queue that is not ours, but may share its lock
+_LAST_POLL_S = 0.128
 
 
 def lock_class(channel: str, *, in_callers_transaction: bool) -> int:
@@ -29,7 +30,7 @@ def lock_class(channel: str, *, in_callers_transaction: bool) -> int:
 
 
 class FollowUps:
-    """Wake-ups that are followed by empty hints, which make the worker look again.
+    """Wake-ups that are followed by empty hints, which make the worker poll again.
 
     A notification ends with the name of its queue, after a tab if anything comes before.
     """
@@ -37,20 +38,20 @@ class FollowUps:
     def __init__(self, wakeups: Wakeups, queues: Collection[str]) -> None:
         self._wakeups = wakeups
         self._queues = {"", *queues}
-        self._look_at = self._interval_s = math.inf
+        self._poll_at = self._interval_s = math.inf
 
     def wait(self, wake_fd: int, timeout_s: float) -> None:
-        self._wakeups.wait(wake_fd, max(0.0, min(timeout_s, self._look_at - monotonic())))
+        self._wakeups.wait(wake_fd, max(0.0, min(timeout_s, self._poll_at - monotonic())))
 
     def take(self) -> set[str]:
         hints, now = self._wakeups.take(), monotonic()
         ours = {hint for hint in hints if hint.rpartition("\t")[2] in self._queues}
-        if now >= self._look_at and not ours:
+        if now >= self._poll_at and not ours:
             ours.add("")
-            self._interval_s = 2 * self._interval_s if self._interval_s < _LAST_LOOK_S else math.inf
-            self._look_at = now + self._interval_s
+            self._interval_s = 2 * self._interval_s if self._interval_s < _LAST_POLL_S else math.inf
+            self._poll_at = now + self._interval_s
         if any(hints):
-            first_s = _FIRST_LOOK_S if any(ours) else _FIRST_LOOK_FOR_OTHERS_S
+            first_s = _FIRST_POLL_S if any(ours) else _FIRST_POLL_FOR_OTHERS_S
             self._interval_s = min(self._interval_s, first_s)
-            self._look_at = min(self._look_at, now + first_s)
+            self._poll_at = min(self._poll_at, now + first_s)
         return ours

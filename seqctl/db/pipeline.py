@@ -43,11 +43,13 @@ _SCANS = ("enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_incremen
 _SETTINGS = {
     **dict.fromkeys(_SCANS, "off"),
     "plan_cache_mode": "force_generic_plan",
-    "jit": "off",  # these two: a tiny table that must be scanned now looks costly enough to deserve them
+    # Switching scans off inflates the cost of a plan that needs one, which would set off JIT and parallel workers.
+    "jit": "off",
     "max_parallel_workers_per_gather": "0",
     "lock_timeout": "8s",
     "statement_timeout": "10min",
-    "idle_in_transaction_session_timeout": "10s",  # these two free the locks of a frozen worker
+    # These two free the locks of a frozen worker.
+    "idle_in_transaction_session_timeout": "10s",
     "tcp_user_timeout": "20s",
 }
 _REPORTING = {
@@ -116,9 +118,9 @@ class Pipeline:
         self.pooled = True
         try:
             # A pooler invents the process id that it reports. Behind one, nothing may outlast a transaction.
-            pid = self._exchange([_fixed("select pg_backend_pid()")], _FIRST_REPLY_S)[0][0][0]
+            pid = self._round_trip([_fixed("select pg_backend_pid()")], _FIRST_REPLY_S)[0][0][0]
             if pid == self._pq.backend_pid:
-                self._exchange([_SET_SESSION], _FIRST_REPLY_S)
+                self._round_trip([_SET_SESSION], _FIRST_REPLY_S)
                 self.pooled = False
         except BaseException:
             self.close()
@@ -137,9 +139,9 @@ class Pipeline:
         if statements and statements[-1][0].report:
             before.append(_SET_REPORTING)
         after = [_COMMIT] if commit and explicit else []
-        return self._exchange(before + statements + after, timeout_s)[len(before) :][: len(statements)]
+        return self._round_trip(before + statements + after, timeout_s)[len(before) :][: len(statements)]
 
-    def _exchange(self, statements: Sequence[Bound], timeout_s: float) -> list[Rows]:
+    def _round_trip(self, statements: Sequence[Bound], timeout_s: float) -> list[Rows]:
         try:
             wanted = self._send(statements, timeout_s)
             return [rows for rows, keep in zip(self._receive(timeout_s), wanted, strict=True) if keep]

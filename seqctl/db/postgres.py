@@ -33,6 +33,7 @@ class Postgres(Database):
     """psycopg-pool is not used here: it hides why a connection failed, and its threads do not survive fork."""
 
     dialect = "postgres"
+    has_row_locks = True
 
     def __init__(
         self, dsn: str, clock: Clock | None = None, *, connections: int = 4, notify: bool = True

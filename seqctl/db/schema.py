@@ -14,7 +14,8 @@ from seqctl.version import __version__
 
 _FOLDER = Path(__file__).parent / "migrations"
 VERSION = len(list(_FOLDER.glob("[0-9]*.postgres.sql")))
-# A seqctl whose VERSION is at least this may use a store that we made. A migration that only adds leaves it alone.
+# A seqctl whose VERSION is at least this may use a store that we made. Raise it only for a migration that
+# older versions cannot work beside.
 OLDEST_COMPATIBLE = 2
 MIGRATION = "migration"  # the name of every statement that may take as long as it needs
 _V1_LOST_AFTER_US = 5_000_000  # how long 0.1.0 counts a silent worker as live

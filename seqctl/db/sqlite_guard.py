@@ -19,9 +19,9 @@ _SHARED_RANGE = 0x40000002, 510  # of the database: while it is locked, nobody d
 _IN_USE_BYTE = 128  # of -shm: while it is locked, nobody resets that file
 _WRITE_BYTE = 120  # of -shm: the write lock
 _HEADER_BYTES = 96  # of -shm: every commit changes them
-_MARKS_FROM = (
-    1 << 40
-)  # of each file, far past SQLite's locks: a lock here says which three its holder has open
+# An offset far past SQLite's own locks. A lock here identifies the database, -wal and -shm files that its
+# holder has open.
+_MARKS_FROM = 1 << 40
 
 
 class LockBusyError(sqlite3.OperationalError):
@@ -49,7 +49,7 @@ class FileGuard:
             self._files = self._lock_files()
             self._check_integrity_if_suspect()
             if len(self._fds) > 1 and self._files.has_unfinished_checkpoint():
-                # A crash leaves it so, and until it is finished an overwrite would pass for that checkpoint.
+                # Finish a checkpoint that a crash interrupted, or a later overwrite would be mistaken for it.
                 with suppress(sqlite3.OperationalError):
                     connection.execute("pragma wal_checkpoint(passive)").fetchall()
             self.check()

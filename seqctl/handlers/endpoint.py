@@ -49,9 +49,8 @@ def _keep_login_secret(url: URL) -> None:
     if url.user or url.password:
         keep_secret(url.password or url.user)
         login = f"{url.user or ''}:{url.password or ''}"
-        keep_secret(
-            b64encode(login.encode("latin-1", "replace")).decode()
-        )  # as Basic authentication sends it
+        # Also mask the login in the form that Basic authentication sends.
+        keep_secret(b64encode(login.encode("latin-1", "replace")).decode())
 
 
 def _proxy_for(url: URL) -> URL | None:

@@ -1,15 +1,13 @@
 """Stored jobs, for people and programs that look at them or step in."""
 
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, starmap
 from typing import Any, NamedTuple, cast
 
 from seqctl.db.batches import by_weight, in_batches, in_pages, split_by_size
 from seqctl.db.file_loads import Batches, FileLoad, SqlLoad, Storing
 from seqctl.db.queries import Rows, Statement
-from seqctl.errors import InvalidInputError, LockedError
+from seqctl.errors import InvalidInputError
 from seqctl.imports import SqlLedger
 from seqctl.jobs.claims import heads_statement
 from seqctl.jobs.parsing import parse_job
@@ -30,7 +28,6 @@ _STORED_STATES = {
     "detached": ["detached"],
     "failed": ["failed"],
 }
-_LOCKED_TRIES = 10
 
 
 def _stored_states(scope: Scope) -> Sequence[str]:
@@ -42,7 +39,7 @@ def _stored_states(scope: Scope) -> Sequence[str]:
 class JobCounts(NamedTuple):
     queue: str
     type: str
-    stage: str
+    stored_state: str
     total: int
     due: int
     oldest_us: int
@@ -63,6 +60,29 @@ class _DedupeKeys:
         if is_first := key not in self._seen:
             self._seen.add(key)
         return is_first
+
+
+def _restored(job: JobRecord, *, keeps_key: bool) -> dict[str, Any]:
+    """One job's columns for the statement `restore`."""
+    return {
+        "queue": job.queue,
+        "payload": job.raw.decode(),
+        "last_error": job.error,
+        "created_at": job.created_at,
+        "failed_at": job.gave_up_at,
+        "type": job.type,
+        "state": job.stored_state,
+        "attempts": job.attempts,
+        "run_at": job.run_at,
+        "priority": job.priority,
+        "requires_network": job.requires_network,
+        "order_key": job.order_key,
+        "dedupe_key": job.dedupe_key if keeps_key else None,
+        "external_id": job.external_id,
+        "expires_at": job.expires_at,
+        "overrides": job.overrides,
+        "history": job.history,
+    }
 
 
 class JobAdminStore:
@@ -147,18 +167,16 @@ class JobAdminStore:
 
         def retry(ids: list[int]) -> tuple[int, int]:
             nonlocal done
-            rows = self._store.rows(ids, ["failed"], for_event="removed")
-            batch: dict[str, tuple[int, int]] = {}
+            rows = self._store.rows(ids, ["failed"], payload=False, history=False)
+            batch: dict[str, dict[str, int]] = {}
             for row in rows:
                 if (is_first := dedupe_keys.is_first(row)) or not unless_key_taken:
-                    batch[row.id] = (
-                        int(min((done + len(batch)) * step_ms, MAX_DELAY_MS) * 1000),
-                        int(is_first),
-                    )
+                    delay_ms = min((done + len(batch)) * step_ms, MAX_DELAY_MS)
+                    batch[row.id] = {"delay": int(delay_ms * 1000), "keeps_key": int(is_first)}
             statement = self._queries(
                 "retry", ids=list(batch), batch=batch, queue=None, unless_key_taken=unless_key_taken
             )
-            retried = {str(id) for (id,) in self._change_keyed(order_keys_of(rows), statement)}
+            retried = {str(id) for (id,) in self._store.change(order_keys_of(rows), statement)}
             done += len(retried)
             return len(retried), sum(row.dedupe_key is not None and row.id not in retried for row in rows)
 
@@ -172,43 +190,29 @@ class JobAdminStore:
         """For updates: SQLite keeps a copy of the rows that a statement changes in this process's memory."""
         return split_by_size(self._db.rows(self._queries("sizes_by_id", ids=ids)))
 
-    def _change_keyed(self, keys: Collection[OrderKey], statement: Statement) -> Rows:
-        """If a caller's open transaction has a row locked, this waits without the key locks, which workers need."""
-        changes = [self._queries("short_lock_timeout"), statement] if keys else [statement]
-        for _ in range(_LOCKED_TRIES if keys else 0):
-            with suppress(LockedError):
-                return self._store.change(keys, *changes)[-1]
-            time.sleep(0.6)
-        return self._store.change(keys, *changes)[-1]
-
     def remove(self, scope: Scope) -> Iterator[int]:
         """A running job's worker finds out within a second, and sets `job.signal`."""
         states = _stored_states(scope)
-        return in_batches(scope.numbers or (), lambda ids: self._store.delete(ids, states, REMOVED))
+        return in_batches(scope.numbers or (), lambda ids: self._store.remove(ids, states))
 
     def remove_exported(self, scope: Scope) -> Iterator[Sequence[int]]:
         states, store_id = _stored_states(scope), self.ledger.store_id()
 
-        def remove(ids: Sequence[int]) -> list[int]:
-            rows = self._store.rows(ids, states, for_event="removed")
+        def remove(rows: Sequence[JobRow]) -> list[int]:
             tokens = {row.id: row.token for row in rows}
-            # Keys are locked before rows, as everywhere, or this could deadlock with a worker.
-            before = [self._queries("lock_keys", keys=sorted(order_keys_of(rows)))]
-            before.append(self._queries("mark_removed", ids=tokens.keys(), tokens=tokens, store=store_id))
-            removed = self._store.settle_and_wake([Settlement(row, REMOVED) for row in rows], *before)
+            mark = self._queries("mark_removed", ids=tokens.keys(), tokens=tokens, store=store_id)
+            removed = self._store.settle_and_wake([Settlement(row, REMOVED) for row in rows], mark)
             return [int(settlement.row.id) for settlement in removed]
 
         return in_batches(
             scope.numbers or (),
-            lambda ids: [
-                id for chunk in self._store.chunks(ids, for_event="removed") for id in remove(chunk)
-            ],
+            lambda ids: list(chain(*map(remove, self._store.rows_to_end(ids, states, REMOVED.kind)))),
         )
 
     def promote(self, id: object, priority: int | None = None) -> bool:
         """Make a pending job due now, with another priority if one is given. It keeps its turn in its key."""
         priority = None if priority is None else options.check("priority", priority)
-        return bool(self._store.change((), self._queries("promote", id=row_id(id), priority=priority))[0])
+        return bool(self._store.change((), self._queries("promote", id=row_id(id), priority=priority)))
 
     def edit(self, payloads: Mapping[int, bytes], *, as_of: JobRecord | None = None) -> int:
         """A job that is running or detached is left as it is."""
@@ -235,13 +239,10 @@ class JobAdminStore:
     def restore(self, records: Mapping[Origin, JobRecord], *, again: bool = False) -> int:
         def storing(new: list[Origin]) -> list[Statement]:
             dedupe_keys = _DedupeKeys()
+            jobs = map(records.__getitem__, new)
             rows = [
-                (j.queue, j.raw.decode(), j.error, j.created_at, j.gave_up_at, j.type, j.stage, j.attempts,
-                 j.run_at, j.priority, j.requires_network, j.order_key,
-                 j.dedupe_key if j.stage == "failed" or dedupe_keys.is_first(j) else None,
-                 j.external_id, j.expires_at, j.overrides, j.history)
-                for j in map(records.__getitem__, new)
-            ]  # fmt: skip
+                _restored(j, keeps_key=j.stored_state == "failed" or dedupe_keys.is_first(j)) for j in jobs
+            ]
             return [self._queries("restore", jobs=rows, queue=None), self._queries("wake_workers")]
 
         return self.ledger.import_once(dict.fromkeys(records), storing, again=again)

@@ -24,13 +24,13 @@ class Services(NamedTuple):
     is_online: Callable[[], bool]
     has_concurrency_limit: Callable[[str], bool]
     save_external_id: Callable[[JobRow, str], None]
+    give_up_dedupe_key: Callable[[JobRow], bool]
 
 
 class JobAttempt(Attempt, kw_only=True):
     row: JobRow
     services: Services
     progress: float | None = None  # saved with each renewal of the lease
-    passed_dedupe_key: bool = False  # to a job that it enqueued
 
     def begin(self) -> Job:
         job = Job(self, self.payload)
@@ -72,10 +72,7 @@ class JobAttempt(Attempt, kw_only=True):
 
     @property
     def exclusive(self) -> bool:
-        # After it has passed its dedupe key, the handler's open transaction may hold this job's row.
-        if self.row.order_key is not None or self.passed_dedupe_key:
-            return True
-        return self.services.has_concurrency_limit(self.row.type)
+        return self.row.order_key is not None or self.services.has_concurrency_limit(self.row.type)
 
     @property
     def idempotency_key(self) -> str:

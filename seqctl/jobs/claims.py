@@ -28,9 +28,8 @@ def heads_statement(queries: Queries, routes: Mapping[str, str]) -> Statement:
 def in_order(rows: Rows) -> list[JobRow]:
     """The rows of a claim, oldest first. RETURNING promises no order."""
     jobs = list(starmap(JobRow, rows))
-    positions = zip(
-        map(_RUN_AT, jobs), map(int, map(_ID, jobs)), jobs, strict=True
-    )  # no Python call for each job
+    # Sorted without a key function, which would cost a Python call for each job.
+    positions = zip(map(_RUN_AT, jobs), map(int, map(_ID, jobs)), jobs, strict=True)
     return [job for _, _, job in sorted(positions)]
 
 
@@ -55,6 +54,7 @@ class Claims:
         self.lock = db.queries("db")("lock_for_claim")  # must precede claims in their transaction
         self._db = db
         self._queries = db.queries("jobs")
+        self._routes = routes
         self._queues = list(dict.fromkeys(routes.values()))
         self._scan = [db.queries("db")("now"), db.queries("db")("pauses"), self._queries("limited_types")]
         self._scan.append(heads_statement(self._queries, routes))
@@ -73,6 +73,14 @@ class Claims:
             {queue: dict(rows) for queue, rows in zip(self._queues, new, strict=True) if rows},
             any(len(rows) == NEW_KEYED_PER_SCAN for rows in new),
         )
+
+    def any_left(self, queues: Sequence[str], *, online: bool) -> bool:
+        """Whether these queues hold a job that this worker may come to run."""
+        routes = [{"type": type, "queue": queue} for type, queue in self._routes.items() if queue in queues]
+        asked = self._queries(
+            "any_left", queues=queues, types=list(self._routes), routes=routes, online=online
+        )
+        return bool(self._db.rows(asked))
 
     def statement(self, claim: Claim, room: Mapping[str, int]) -> Statement:
         """`room` is how many more may start, for each type that has limits."""

@@ -8,7 +8,7 @@ from seqctl.db.database import Plan
 from seqctl.db.parameters import Payloads, to_json
 from seqctl.db.queries import Queries, Statement
 from seqctl.errors import InvalidInputError
-from seqctl.jobs.attempt import running_with_dedupe_key
+from seqctl.jobs.attempt import JobAttempt, running_with_dedupe_key
 from seqctl.jobs.partitions import partition_hint
 from seqctl.policy import options
 from seqctl.policy.options import OVERRIDES
@@ -73,8 +73,8 @@ def plan_enqueue(queries: Queries, jobs: NewJobs, notify_lock: int | None) -> Pl
     if len(jobs.raws) == 1:
         return (yield from _plan_one(queries, jobs, params))
     results = yield _batches(queries, jobs, params)
-    ids = [id for rows in results for id, _, _ in rows]
-    return Enqueued(ids, results[0][0][1] if ids else None)
+    queue = next((queue for rows in results for _, queue, _ in rows), None)
+    return Enqueued([id for rows in results for id, _, _ in rows], queue)
 
 
 def _plan_one(queries: Queries, jobs: NewJobs, params: dict[str, Any]) -> Plan[Enqueued]:
@@ -88,22 +88,21 @@ def _plan_one(queries: Queries, jobs: NewJobs, params: dict[str, Any]) -> Plan[E
         # A job has the dedupe key. If it has finished by now, nothing is found here and we insert again.
         (holders,) = yield [queries("find_duplicate", **params)]
         for id, token, expired in holders:
-            if not (expired or _is_running_here(id, token, params["dedupe_key"])):
+            # A job's own handler may enqueue its successor under the same key.
+            own = _running_here(id, token, params["dedupe_key"])
+            if not (expired or own):
                 return Enqueued([id], None)
-            before = [queries("free_dedupe_key", id=int(id), token=token)]
+            is_free = own and own.services.give_up_dedupe_key(own.row)
+            before = [] if is_free else [queries("free_dedupe_key", id=int(id), token=token)]
 
 
-def _is_running_here(id: str, token: int, dedupe_key: str) -> bool:
-    """Whether this job's own handler is the caller. It then hands its key on, so that it can enqueue its successor."""
-    attempt = running_with_dedupe_key.get()
-    if attempt is None or (attempt.row.id, attempt.row.token, attempt.row.dedupe_key) != (
-        id,
-        token,
-        dedupe_key,
-    ):
-        return False
-    attempt.passed_dedupe_key = True
-    return True
+def _running_here(id: str, token: int, dedupe_key: str) -> JobAttempt | None:
+    """The attempt at this job, if the caller is its handler."""
+    if attempt := running_with_dedupe_key.get():
+        row = attempt.row
+        if (row.id, row.token, row.dedupe_key) == (id, token, dedupe_key):
+            return attempt
+    return None
 
 
 def _batches(queries: Queries, jobs: NewJobs, params: dict[str, Any]) -> list[Statement]:

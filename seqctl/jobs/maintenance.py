@@ -9,8 +9,7 @@ import msgspec
 
 from seqctl.db.batches import in_batches
 from seqctl.errors import LockedError
-from seqctl.jobs.row import PENDING
-from seqctl.jobs.store import EXPIRED, REMOVED, JobStore, OrderKey
+from seqctl.jobs.store import JobStore, OrderKey
 from seqctl.policy.crashes import after_job_lost
 from seqctl.policy.options import Options
 from seqctl.policy.outcomes import Outcome
@@ -34,13 +33,9 @@ def route_jobs(store: JobStore, routes: Mapping[str, str], *, thorough: bool = F
         ):
             keys = {OrderKey(wrong_queue, key) for _, key in rows if key is not None}
             ids = [id for id, _ in rows]
-            with suppress(
-                LockedError
-            ):  # a caller's open transaction has a dedupe key; the next pass tries again
-                _, routed = store.change(
-                    keys, queries("short_lock_timeout"), queries("route", ids=ids, queue=queue)
-                )
-                moved += len(routed)
+            # A caller's open transaction may have one of their dedupe keys. The next pass then tries again.
+            with suppress(LockedError):
+                moved += len(store.change(keys, queries("route", ids=ids, queue=queue), wait=False))
             after = ids[-1]
     return moved
 
@@ -66,7 +61,7 @@ class JobMaintenance:
             # Nobody can renew a lease while the store is away, so afterwards they get a whole lease to do it.
             MaintenanceTask("recovery", self.recover, _OFTEN_S, wait_after_outage_s=lease_ms / 1000),
             MaintenanceTask("routing", self.route, _SELDOM_S),
-            MaintenanceTask("retention", self.drop_old_failures, _SELDOM_S),
+            MaintenanceTask("retention", self.drop_old_failures, _SELDOM_S, frees_work=False),
         ]
 
     def expire(self) -> bool:
@@ -74,7 +69,7 @@ class JobMaintenance:
         store, dropped, until = self._store, 0, time.monotonic() + _OFTEN_S
         while time.monotonic() < until:
             ids = [id for (id,) in store.db.rows(store.queries("expired_jobs", queues=list(self._queues)))]
-            if not (deleted := store.delete(ids, PENDING, EXPIRED, store.queries("short_lock_timeout"))):
+            if not (deleted := store.expire(ids)):
                 break
             dropped += deleted
         if dropped:
@@ -87,9 +82,9 @@ class JobMaintenance:
         found = store.db.rows(store.queries("lost_jobs", queues=list(self._queues), types=list(self._routes)))
         lost = {id: (token, was_stopping) for id, token, was_stopping in found}
         recovered: Counter[str] = Counter()
-        for ids in store.chunks(list(lost), for_event="failed"):
+        for rows in store.rows_to_end(list(lost), ["active"], "failed"):
             tokens, settlements = {}, []
-            for row in store.rows(ids, ["active"], for_event="failed"):
+            for row in rows:
                 tokens[row.id], was_stopping = lost[int(row.id)]
                 interruptions = row.interruptions + (not was_stopping)  # a shutdown is not the job's fault
                 detached = row.external_id is not None and Outcome("detached", external_id=row.external_id)
@@ -117,5 +112,5 @@ class JobMaintenance:
                     "past_retention", queue=queue, max_failed=given.get("max_failed"), ttl=ttl
                 )
                 ids = [id for (id,) in store.db.rows(old)]
-                sum(in_batches(ids, lambda batch: store.delete(batch, ["failed"], REMOVED)))
+                sum(in_batches(ids, lambda batch: store.remove(batch, ["failed"])))
         return False

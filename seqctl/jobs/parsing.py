@@ -22,11 +22,11 @@ def parse_job(document: dict[str, Any]) -> JobRecord:
     if (state := str(document.get("state")).lower()) not in STATES:
         raise InvalidInputError(f"state must be one of {', '.join(STATES)}.")
     if state == "failed":
-        stage = "failed"
+        stored_state = "failed"
     elif state != "pending" and "external_id" in given:
-        stage = "detached"
+        stored_state = "detached"
     else:
-        stage = "new" if "order_key" in given else "ready"
+        stored_state = "new" if "order_key" in given else "ready"
     run_at = parse_time(str(document.get("run_at") or document["created_at"]))
     try:
         overrides = options.check_all(document.get("overrides") or {}, options.OVERRIDES)
@@ -35,21 +35,21 @@ def parse_job(document: dict[str, Any]) -> JobRecord:
         raise InvalidInputError("overrides or history is not as export writes it. Leave it out.") from None
     return JobRecord(
         *common[:-1],
-        (common[-1] or run_at) if stage == "failed" else None,
-        options.check("type", document["type"]),
-        stage,
-        count_field(document, "attempts"),
-        run_at,
-        given.get("priority", 0),
-        int(given.get("requires_network", True)),
-        given.get("order_key"),
-        given.get("dedupe_key"),
-        given["external_id"] if stage == "detached" else None,
-        parse_time(str(document["expires_at"])) if document.get("expires_at") else None,
-        None,
-        to_json(overrides).decode() if overrides else None,
-        history,
-        parse_time(str(document["imported_at"])) if document.get("imported_at") else None,
+        (common[-1] or run_at) if stored_state == "failed" else None,
+        type=options.check("type", document["type"]),
+        stored_state=stored_state,
+        attempts=count_field(document, "attempts"),
+        run_at=run_at,
+        priority=given.get("priority", 0),
+        requires_network=int(given.get("requires_network", True)),
+        order_key=given.get("order_key"),
+        dedupe_key=given.get("dedupe_key"),
+        external_id=given["external_id"] if stored_state == "detached" else None,
+        expires_at=parse_time(str(document["expires_at"])) if document.get("expires_at") else None,
+        progress=None,
+        overrides=to_json(overrides).decode() if overrides else None,
+        history=history,
+        imported_at=parse_time(str(document["imported_at"])) if document.get("imported_at") else None,
     )
 
 

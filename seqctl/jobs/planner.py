@@ -38,7 +38,7 @@ class Planner:
     def __init__(self, routes: Mapping[str, str], clock: Clock | None = None) -> None:
         self.schedule = ScanSchedule()
         self.scan = HeadScan(0, (), set(), {}, {}, False)
-        self.blocked: dict[str, int] = {}  # type -> when its limits allow another start
+        self._blocked: dict[str, int] = {}  # type -> when its limits allow another start
         self._routes = routes  # type -> queue
         self._clock = clock
         self._partitions = Partitions(set(routes.values()))
@@ -73,7 +73,7 @@ class Planner:
             self.schedule.reset()
 
     def forget(self) -> None:
-        self.blocked.clear()
+        self._blocked.clear()
         self.schedule.reset()
 
     def settling(self, finished: Sequence[JobAttempt]) -> None:
@@ -85,10 +85,10 @@ class Planner:
             if (row := attempt.row).order_key is not None or attempt.outcome is not COMPLETED:
                 self._partitions.expect(row.queue, row.type, row.requires_network, row.priority, row.position)
                 self.schedule.outdated = True
-        if self.blocked:
-            for type in self.blocked.keys() & {attempt.row.type for attempt in finished}:
+        if self._blocked:
+            for type in self._blocked.keys() & {attempt.row.type for attempt in finished}:
                 if self.scan.limited.get(type):
-                    del self.blocked[type]
+                    del self._blocked[type]
 
     def plan(self, wanted: Mapping[str, int], *, online: bool) -> list[Claim]:
         now, claims = self._now(), []
@@ -107,9 +107,13 @@ class Planner:
         if len(rows) < claim.wanted:
             now = self._now()
             for partition in claim.partitions:
-                if self.blocked.get(partition.type, 0) <= now:
+                if self._blocked.get(partition.type, 0) <= now:
                     partition.due_at = None
             self.schedule.outdated = True
+
+    def block(self, until: Mapping[str, int]) -> None:
+        """These types are at their limits until these times."""
+        self._blocked |= until
 
     def elected(self, holders: Iterable[Head], claimed: Iterable[JobRow] = ()) -> None:
         """These jobs now hold their order keys. Call it after `claimed`, which may have moved a cursor past one."""
@@ -139,4 +143,4 @@ class Planner:
         ]
 
     def _due_at(self, partition: Partition) -> int:
-        return max(partition.due_at or 0, self.blocked.get(partition.type, 0))
+        return max(partition.due_at or 0, self._blocked.get(partition.type, 0))

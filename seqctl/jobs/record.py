@@ -16,7 +16,7 @@ def _time(at: int | None) -> str | None:
 
 class JobRecord(Record):
     type: str
-    stage: str  # the stored state, which tells three kinds of pending apart
+    stored_state: str  # the stored state, which tells three kinds of pending apart
     attempts: int  # failures so far
     run_at: int
     priority: int
@@ -38,7 +38,9 @@ class JobRecord(Record):
     @property
     def state(self) -> str:
         """`pending`, `active` or `failed`. A detached job is active, and has an `external_id`."""
-        return {"active": "active", "detached": "active", "failed": "failed"}.get(self.stage, "pending")
+        return {"active": "active", "detached": "active", "failed": "failed"}.get(
+            self.stored_state, "pending"
+        )
 
     @property
     def place(self) -> str:
@@ -50,7 +52,7 @@ class JobRecord(Record):
 
     @property
     def held_key(self) -> tuple[str, str] | None:
-        return (self.queue, self.order_key) if self.stage == "detached" and self.order_key else None
+        return (self.queue, self.order_key) if self.stored_state == "detached" and self.order_key else None
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,7 @@
 """Job queues as a source of work."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -72,11 +72,12 @@ class JobSource:
         claims = planner.plan(wanted, online=online)
         if claims and not planner.is_limited(claims):
             statements = [self._claims.statement(claim, {}) for claim in claims]
-            settled = self._store.settle(finished, before=[self._claims.lock], after=statements)
-            batches = [in_order(rows) for rows in settled.rows_after]
+            settled = self._store.settle(finished, after=[self._claims.lock, *statements])
+            _, *claimed_rows = settled.rows_after
+            batches = list(map(in_order, claimed_rows))
         else:
             settled = self._store.settle(finished)
-            batches = self._claim_within_limits(claims, must_return=bool(finished)) if claims else []
+            batches = self._claim_within_limits(claims, just_settled=bool(finished)) if claims else []
         rows: list[JobRow] = []
         for claim, batch in zip(claims, batches, strict=False):
             planner.claimed(claim, batch)
@@ -107,6 +108,7 @@ class JobSource:
             self._network.is_online,
             lambda type: bool(self._planner.scan.limited.get(type)),
             self._save_external_id,
+            self._shared.give_up_dedupe_key,
         )
         return self._services
 
@@ -120,24 +122,23 @@ class JobSource:
         began = time.monotonic()
         scan = self._claims.scan_heads()
         self._planner.scanned(scan, began)
-        if (
-            scan.new_keyed
-        ):  # give them their turn before the next claim is planned, or later jobs would overtake
+        # Elect the holders of new keys before the next claim is planned, or later jobs would overtake them.
+        if scan.new_keyed:
             self._planner.elected(self._store.admit(scan.new_keyed))
 
-    def _claim_within_limits(self, claims: Sequence[Claim], *, must_return: bool) -> list[list[JobRow]]:
-        """`must_return` when outcomes have just been written: an error now would have them written again."""
+    def _claim_within_limits(self, claims: Sequence[Claim], *, just_settled: bool) -> list[list[JobRow]]:
+        """With `just_settled`, an error is swallowed, or the poller would write the same outcomes again."""
         try:
             claimed = claim_within_limits(self._store.db, self._claims, claims, self._planner.scan.limited)
         except StoreError:
-            if must_return:
+            if just_settled:
                 return []  # if the error lasts, the next poll raises it
             raise
-        self._planner.blocked |= claimed.blocked
+        self._planner.block(claimed.blocked)
         return claimed.rows
 
     def _save_external_id(self, row: JobRow, external_id: str) -> None:
-        """At once, since the outside system may call back before the handler returns."""
+        """Store it now, because the outside system may call back before the handler returns."""
         with suppress(StoreError):  # settling writes it too
             self._shared.save_external_id(row, external_id)
 
@@ -156,16 +157,11 @@ class JobSource:
         self._planner.forget()
 
     def has_work(self) -> bool:
-        if self.next_due_at() is not None:
-            return True
         queues = [queue for queue in self.slots if queue not in self._planner.scan.paused]
-        if self._store.db.rows(self._store.queries("any_active", queues=queues, types=list(self._by_type))):
-            return True
-        self._scan_heads()  # what another worker held a moment ago may be pending again by now
-        return self._planner.scan.more_keyed or self.next_due_at() is not None
+        return self._claims.any_left(queues, online=self._network.is_online())
 
-    def next_due_at(self, queues: Iterable[str] = ()) -> int | None:
-        return self._planner.next_due_at(queues or self.slots, online=self._network.is_online())
+    def next_due_at(self) -> int | None:
+        return self._planner.next_due_at(self.slots, online=self._network.is_online())
 
     def close(self) -> None:
         self._store.db.close()

@@ -1,6 +1,8 @@
 """A job's changes of state, for Postgres and SQLite alike. Policy has decided before these are called."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -8,11 +10,12 @@ import msgspec
 
 from seqctl.db.database import Database
 from seqctl.db.queries import Rows, Statement
+from seqctl.errors import LockedError
 from seqctl.jobs.declarations import JobTypes
 from seqctl.jobs.events import Events
 from seqctl.jobs.history import extend_history
 from seqctl.jobs.partitions import Head
-from seqctl.jobs.row import JobRow
+from seqctl.jobs.row import PENDING, JobRow
 from seqctl.policy.crashes import CRASH_LIMIT
 from seqctl.policy.outcomes import Outcome
 from seqctl.work.row import Settlement
@@ -22,7 +25,9 @@ REMOVED = Outcome("removed")
 
 _DELETING = frozenset(("completed", "expired", "removed"))
 _ROWS_WITH_PAYLOADS = 32  # read at once, since each may have 1 MiB
-_REMOVE_TRIES = 10
+_SEIZED = -1  # the token that the statement `seize` gives a job
+_LOCKED_WAIT_S = 8
+_LOCKED_RETRY_S = 0.6
 
 
 class OrderKey(msgspec.Struct, frozen=True, order=True, gc=False):
@@ -76,7 +81,7 @@ class JobStore:
         """Write outcomes, pass on the order keys, and tell listeners: the one step by which a job ends.
 
         Handlers' outcomes, recovery, expiry and removal all come through here. It is one transaction and one round
-        trip, which `before` and `after` join.
+        trip, which `before` and `after` join. Order keys are locked first, and rows only then, or it could deadlock.
         """
         deleting: dict[str, int] = {}
         changing: dict[str, dict[str, Any]] = {}
@@ -93,7 +98,7 @@ class JobStore:
         if changing:
             writes.append(self.queries("settle", ids=changing.keys(), changes=changing))
         lock, elect = (self._for_keys(keys, "lock_keys"), self._for_keys(keys, "elect")) if keys else ((), ())
-        _, _, written, elected, rows_after = self.db.run_groups(before, lock, writes, elect, after)
+        _, _, written, elected, rows_after = self.db.run_groups(lock, before, writes, elect, after)
         refused: list[Settlement] = []
         if sum(map(len, written)) < len(settlements):
             changed = {id for rows in written for (id,) in rows}
@@ -109,45 +114,66 @@ class JobStore:
         refused = set(self.settle(settlements, before=before, after=[self.queries("wake_workers")]).refused)
         return [settlement for settlement in settlements if settlement not in refused]
 
-    def delete(self, ids: Sequence[int], states: Sequence[str], outcome: Outcome, *before: Statement) -> int:
-        """Expire or remove those of these jobs that are in one of these states. Returns how many."""
-        deleted = 0
-        for chunk in self.chunks(ids, for_event=outcome.kind):
-            for _ in range(_REMOVE_TRIES):  # a job that changed hands after it was read is read again
-                rows = self.rows(chunk, states, for_event=outcome.kind)
-                written = len(self.settle_and_wake([Settlement(row, outcome) for row in rows], *before))
-                deleted += written
-                if written == len(rows):
-                    break
-        return deleted
+    def expire(self, ids: Sequence[int]) -> int:
+        """Delete these pending jobs, whose ttl has ended. Returns how many."""
+        timeout = self.queries("short_lock_timeout")
+        return sum(
+            len(self.settle_and_wake([Settlement(row, EXPIRED) for row in rows], timeout))
+            for rows in self.rows_to_end(ids, PENDING, EXPIRED.kind)
+        )
 
-    def chunks(self, ids: Sequence[int], *, for_event: str) -> list[Sequence[int]]:
-        """`ids` in parts that `rows` can read without filling memory."""
-        size = _ROWS_WITH_PAYLOADS if for_event in self.events.listeners else max(1, len(ids))
-        return [ids[start : start + size] for start in range(0, len(ids), size)]
+    def remove(self, ids: Sequence[int], states: Sequence[str]) -> int:
+        """Delete those of these jobs that are in one of these states. Returns how many."""
+        removed = 0
+        for rows in self.rows_to_end(ids, states, REMOVED.kind):
+            gone = {done.row.id for done in self.settle_and_wake([Settlement(row, REMOVED) for row in rows])}
+            # The rest changed hands after they were read. A job that fails and retries quickly could do so every time.
+            if rest := [msgspec.structs.replace(row, token=_SEIZED) for row in rows if row.id not in gone]:
+                seize = self.queries("seize", ids=[int(row.id) for row in rest], states=states, token=_SEIZED)
+                removed += len(self.settle_and_wake([Settlement(row, REMOVED) for row in rest], seize))
+            removed += len(gone)
+        return removed
+
+    def rows_to_end(self, ids: Sequence[int], states: Sequence[str], event: str) -> Iterator[list[JobRow]]:
+        """Rows to settle, in batches that fit in memory. They have payloads only if a listener will see them."""
+        is_heard = event in self.events.listeners
+        size = _ROWS_WITH_PAYLOADS if is_heard else max(1, len(ids))
+        for start in range(0, len(ids), size):
+            yield self.rows(
+                ids[start : start + size], states, payload=is_heard, history=event not in _DELETING
+            )
 
     def rows(
-        self, ids: Sequence[int], states: Sequence[str], *, for_event: str | None = None
+        self, ids: Sequence[int], states: Sequence[str], *, payload: bool = True, history: bool = True
     ) -> list[JobRow]:
-        """Jobs to settle. With `for_event`, payloads are read only if a listener will see them."""
+        """Those of these jobs that are in one of these states, with or without their two large columns."""
         statement = self.queries(
-            "job_rows",
-            ids=list(ids),
-            states=states,
-            with_payload=for_event is None or for_event in self.events.listeners,
-            with_history=for_event not in _DELETING,
+            "job_rows", ids=list(ids), states=states, with_payload=payload, with_history=history
         )
         return list(starmap(JobRow, self.db.rows(statement)))
 
-    def change(self, keys: Collection[OrderKey], *changes: Statement) -> list[Rows]:
-        """Run statements that make jobs pending or move them, and wake the workers. Returns their rows.
+    def change(self, keys: Collection[OrderKey], statement: Statement, *, wait: bool = True) -> Rows:
+        """Run a statement that makes jobs pending or moves them, and wake the workers. Returns its rows.
 
-        `keys` are the order keys of those jobs: each is locked first, and gets the right holder afterwards.
+        `keys` are the order keys of those jobs: each is locked first, and gets the right holder afterwards. A caller's
+        open transaction may have one of the rows, or its dedupe key. Workers need the key locks, so we let go of them
+        while we wait for that. Without `wait`, it raises `LockedError` after the first short try.
         """
-        wake = [self.queries("wake_workers")]
-        lock, election = self._for_keys(keys, "lock_keys"), self._for_keys(keys, "demote", "elect")
-        _, rows, _, _ = self.db.run_groups(lock, changes, election, wake)
-        return rows
+        timeout = [self.queries("short_lock_timeout")] if keys or not wait else []
+        election = [*self._for_keys(keys, "demote", "elect"), self.queries("wake_workers")]
+
+        def run() -> Rows:
+            _, (rows,), _ = self.db.run_groups(
+                self._for_keys(keys, "lock_keys") + timeout, [statement], election
+            )
+            return rows
+
+        give_up_at = time.monotonic() + _LOCKED_WAIT_S
+        while keys and wait and time.monotonic() < give_up_at:
+            with suppress(LockedError):
+                return run()
+            time.sleep(_LOCKED_RETRY_S)
+        return run()
 
     def admit(self, new_keyed: Mapping[str, Mapping[int, str]]) -> list[Head]:
         """Park new keyed jobs (queue -> id -> key), and hold an election for their keys. Returns the elected."""
@@ -172,3 +198,7 @@ class JobStore:
         self.db.run(
             self.queries("save_external_id", id=int(row.id), token=row.token, external_id=external_id)
         )
+
+    def give_up_dedupe_key(self, row: JobRow) -> bool:
+        """Free a running job's dedupe key at once. False where that must be left to the caller's transaction."""
+        return bool(self.db.rows(self.queries("give_up_dedupe_key", id=int(row.id), token=row.token)))

@@ -1,4 +1,4 @@
-"""The six operations on messages, and the few primitives that each backend builds them from.
+"""The public operations on messages (send, read, release, delete, archive, stats), and what a backend must supply.
 
 The storage formats have no room for a lease, so a message's visible-at time carries what a worker needs:
 
@@ -21,7 +21,7 @@ from seqctl.messages.attempt import MessageRow
 from seqctl.messages.dead import DeadLetters
 from seqctl.messages.moves import Moves
 from seqctl.options import Duration
-from seqctl.policy import options, payloads
+from seqctl.policy import consumers, options, payloads
 from seqctl.policy.text import storable
 from seqctl.work.context import NoAttempt
 
@@ -112,7 +112,7 @@ class Driver(ABC):
     def read(self, queue: str, visibility_ms: float | None = None, count: int = 1) -> list[Message]:
         """Hide up to `count` messages for `visibility_ms` (by default the queue's own), and return them."""
         if visibility_ms is None:
-            visibility_ms = options.consumer_options(queue, {})["visibility_ms"]
+            visibility_ms = consumers.consumer_options(queue, {})["visibility_ms"]
         if not isinstance(count, int | float) or not count < 2**31:
             raise InvalidInputError(f"count must be a number below {2**31:,}, not {str(count)[:40]}.")
         count = int(max(0, count))

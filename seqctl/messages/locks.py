@@ -24,9 +24,7 @@ class RowLocks:
     @contextmanager
     def transaction(self, row: str) -> Iterator[Any]:
         """Commits when the block ends, and rolls back when it raises. The row is held until then."""
-        file_lock = (
-            _bytes.hold(self._file, digest(row) >> 2) if self.db.dialect == "sqlite" else nullcontext()
-        )
+        file_lock = nullcontext() if self.db.has_row_locks else _bytes.hold(self._file, digest(row) >> 2)
         with file_lock, self._pool.transaction() as conn:
             yield conn
 

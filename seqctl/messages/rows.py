@@ -113,9 +113,8 @@ class RowCheck:
             if began:
                 raise
             cause = self._locks.db.translate_error(error) or error
-            if isinstance(
-                cause, BusyError | UnreachableError
-            ):  # not the message's fault, so no retry is used
+            # Not the message's fault, so no retry is used.
+            if isinstance(cause, BusyError | UnreachableError):
                 return BUSY
             if isinstance(cause, RejectedValueError):
                 why = str(error).partition("\n")[0]

@@ -86,9 +86,8 @@ class MessageSource:
             elif outcome.kind == "failed":
                 archive[row.id] = (row.token, outcome.error or "")
             else:
-                still_lost = outcome.kind == "released" and bool(
-                    row.was_lost
-                )  # handing it back proves nothing
+                # Keep the mark of an earlier crash, since the handler has not run to an end.
+                still_lost = outcome.kind == "released" and bool(row.was_lost)
                 release[row.id] = Release(
                     row.token, int(outcome.delay_ms * 1000), outcome.kind != "retry", still_lost
                 )

@@ -70,9 +70,8 @@ class _Rows:
         self.key = ""  # the name of the column
         self.last_key: Any = None
         self.faults: list[str] = []
-        self.unqueued: dict[
-            str, dict[str, tuple[int, int]]
-        ] = {}  # queue -> key -> (row's index, payload's hash)
+        # By queue and key: the row's index, and its payload's hash.
+        self.unqueued: dict[str, dict[str, tuple[int, int]]] = {}
         self._keys_and_queues: list[tuple[Any, str]] = []
         self._spool = spool
 

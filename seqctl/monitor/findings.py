@@ -1,12 +1,13 @@
 """What is wrong, in plain words, each with the command to try."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator
 from shlex import quote
 from typing import NamedTuple
 
 from seqctl.admin.selection import Group, Selection, group_by_cause
-from seqctl.monitor.overview import Overview, QueueRow, look
+from seqctl.monitor.overview import Overview, QueueRow, read_overview
 from seqctl.monitor.trends import Trends
 from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_age
@@ -19,6 +20,7 @@ OVERDUE_AFTER_MS = 10_000
 SCHEDULER_SILENT_MS = 300_000
 OLD_TRANSACTION_MS = 300_000
 OLD_TRANSACTION_WRITES = 100_000  # transactions since it began
+UNFINISHED_MOVE_MS = 60_000
 SAMPLE = 5000
 _TOP_CAUSES = 3
 _MOST_OF_A_KIND = 4
@@ -51,7 +53,7 @@ class Examiner:
                 findings.append(Finding(of, f"{plural(total, noun)} to decide on.", f"seqctl {of} causes"))
                 causes += [(of, group) for group in self._top_causes(of)]
                 sampled += [f"the first {SAMPLE:,} of {plural(total, noun)}"] * (total > SAMPLE)
-        return Diagnosis([*_capped(findings), *self._store()], causes, sampled)
+        return Diagnosis([*_capped(findings), *self._store(), *self._moves()], causes, sampled)
 
     def _top_causes(self, of: str) -> list[Group]:
         if of not in self._causes or time.monotonic() > self._causes[of][0] + _RESAMPLE_S:
@@ -62,7 +64,7 @@ class Examiner:
 
     def _store(self) -> Iterator[Finding]:
         for risk, fix in self._stores.driver.warnings():
-            yield Finding("redis", risk, fix)
+            yield Finding(self._stores.backend, risk, fix)
         db = self._stores.db
         for pid, age_ms, writes, name in db.rows(db.queries("db")("oldest_transaction")) if db else ():
             if (age_ms or 0) > OLD_TRANSACTION_MS or writes > OLD_TRANSACTION_WRITES:
@@ -72,6 +74,16 @@ class Examiner:
                 yield Finding(
                     "old_transaction", text, f"psql \"$SEQ_DB_DSN\" -c 'select pg_terminate_backend({pid})'"
                 )
+
+    def _moves(self) -> Iterator[Finding]:
+        """A move that was killed can leave a batch in the outbox, where no worker sees it."""
+        driver, waiting = self._stores.driver, Counter[str]()
+        for batch in driver.moves.outbox():
+            if driver.dead.now() - batch.taken_at >= UNFINISHED_MOVE_MS * 1000:
+                waiting[batch.target.label] += batch.size
+        for target, count in waiting.items():
+            text = f"A move to {target} stopped halfway, and no worker sees {plural(count, 'item')} that it took."
+            yield Finding("unfinished_move", f"{text} Run that `seqctl queues move` again.")
 
 
 def _capped(findings: list[Finding]) -> Iterator[Finding]:
@@ -133,7 +145,7 @@ def _waiting(overview: Overview, trends: Trends | None) -> Iterator[Finding]:
 
 def left_waiting(stores: Stores, only: Collection[str] | None) -> str:
     """The work that is ready in these queues, in a few words; empty if there is none."""
-    overview, parts = look(stores, only, in_worker=True), []
+    overview, parts = read_overview(stores, only, in_worker=True), []
     for row in (row for row in overview.queues if row.ready):
         types = ", ".join(sorted({count.type for count in overview.due_jobs(row)})[:3])
         parts.append(_ready(row) + (" (paused)" if row.pause else f" ({types})" if types else ""))
@@ -177,12 +189,12 @@ def _behind(overview: Overview, row: QueueRow, growing: bool) -> Iterator[Findin
 
 def _jobs(overview: Overview) -> Iterator[Finding]:
     for count in overview.job_counts:
-        listing = f"seqctl jobs list --type {quote(count.type)} --state {count.stage}"
-        if count.stage == "detached" and count.oldest_us // 1000 > DETACHED_AFTER_MS:
+        listing = f"seqctl jobs list --type {quote(count.type)} --state {count.stored_state}"
+        if count.stored_state == "detached" and count.oldest_us // 1000 > DETACHED_AFTER_MS:
             age = format_age(count.oldest_us / 1000)
             text = f"{plural(count.total, 'job')} of type {count.type} detached, the oldest for {age}."
             yield Finding("detached", f"{text} Each waits for `jobs complete` or `jobs fail`.", listing)
-        elif count.stage == "active" and count.lost:
+        elif count.stored_state == "active" and count.lost:
             text = f"{plural(count.lost, 'job')} of type {count.type} held by a lost worker, until one is up."
             yield Finding("lost_jobs", text, f"seqctl worker -q {quote(count.queue)}")
 

@@ -1,9 +1,9 @@
 """Telling an empty queue from a misspelt one."""
 
 from seqctl.errors import NotFoundError, suggestion
-from seqctl.monitor.overview import look
+from seqctl.monitor.overview import read_overview
 from seqctl.monitor.probes import has_pending_jobs
-from seqctl.policy.options import BUILT_IN_QUEUES
+from seqctl.policy.consumers import BUILT_IN_QUEUES
 from seqctl.settings import Settings
 from seqctl.stores import Stores
 from seqctl.worker.registry import WorkerRegistry
@@ -29,7 +29,7 @@ def require(
 ) -> None:
     """Raise if nothing in the store or the settings has ever heard of this queue or type."""
     if queue is not None and queue not in (known := _known_queues(stores, settings)):
-        known.update(row.queue for row in look(stores).queues)
+        known.update(row.queue for row in read_overview(stores).queues)
         if queue not in known:
             others = suggestion(queue, known) or " See: seqctl queues stats"
             raise NotFoundError(

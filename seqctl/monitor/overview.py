@@ -1,4 +1,4 @@
-"""One look at every queue, worker and schedule. It only reads."""
+"""The state of every queue, worker and schedule at one moment. It only reads."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from seqctl.db.pauses import Pause
 from seqctl.jobs.admin_store import JobCounts
+from seqctl.jobs.row import ACTIVE, PENDING
 from seqctl.messages.driver import Counts
-from seqctl.policy.options import BUILT_IN_QUEUES
+from seqctl.policy.consumers import BUILT_IN_QUEUES
 from seqctl.policy.units import format_time
 from seqctl.schedules.store import ScheduleRecord, ScheduleStore
 from seqctl.stores import Stores
@@ -58,7 +59,7 @@ class Overview:
     workers: list[WorkerRecord] | None = None  # None when the store keeps no record of them
     schedules: list[ScheduleRecord] = field(default_factory=list)
     job_locks: dict[str, int | None] | None = None  # open-sequence's scheduler, where it is installed
-    unseen: list[str] = field(default_factory=list)  # what this look leaves out, and why
+    unseen: list[str] = field(default_factory=list)  # what it leaves out, and why
 
     @property
     def working(self) -> list[WorkerRecord]:
@@ -66,7 +67,7 @@ class Overview:
 
     @property
     def knows_workers(self) -> bool:
-        """Whether a count of ours says anything: open-sequence's workers leave no record."""
+        """Whether the number of workers can be trusted: open-sequence's workers leave no record."""
         return self.workers is not None and (self.job_locks is None or bool(self.working))
 
     def is_served(self, row: QueueRow) -> bool | None:
@@ -78,7 +79,7 @@ class Overview:
 
     def due_jobs(self, row: QueueRow) -> list[JobCounts]:
         counts = self.job_counts if row.kind == "jobs" else ()
-        return [c for c in counts if c.queue == row.queue and c.due and c.stage in ("new", "parked", "ready")]
+        return [c for c in counts if c.queue == row.queue and c.due and c.stored_state in PENDING]
 
     def orphans(self, row: QueueRow) -> list[JobCounts]:
         """The due jobs whose type no live worker handles."""
@@ -87,7 +88,9 @@ class Overview:
         ]
 
 
-def look(stores: Stores, only: Collection[str] | None = None, *, in_worker: bool = False) -> Overview:
+def read_overview(
+    stores: Stores, only: Collection[str] | None = None, *, in_worker: bool = False
+) -> Overview:
     """Messages in memory are left out, unless this is the process that holds them."""
     layout, db = stores.layout(), stores.db
     overview = Overview(stores.now(), unseen=stores.unseen(in_worker=in_worker))
@@ -108,7 +111,7 @@ def look(stores: Stores, only: Collection[str] | None = None, *, in_worker: bool
             )
             active = min(busy, counts.depth - counts.ready)
             rows[queue, "messages"] = QueueRow(
-                queue, "messages", *counts[:2], active, counts.oldest_ms, counts.dead
+                queue, "messages", counts.depth, counts.ready, active, counts.oldest_ms, counts.dead
             )
     pauses = stores.pauses()
     job_queues = stores.job_store().types.queues() if layout.version else set()
@@ -127,11 +130,11 @@ def _job_rows(counts: Sequence[JobCounts]) -> list[QueueRow]:
     rows: dict[str, QueueRow] = {}
     for count in counts:
         row = rows.setdefault(count.queue, QueueRow(count.queue, "jobs"))
-        if count.stage == "failed":
+        if count.stored_state == "failed":
             row.gave_up += count.total
             continue
         row.depth += count.total
-        if count.stage in ("active", "detached"):
+        if count.stored_state in ACTIVE:
             row.active += count.total - count.lost
             if count.lost:  # nobody is running these: they wait for a worker like any other
                 row.ready += count.lost

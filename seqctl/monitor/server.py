@@ -14,7 +14,7 @@ from aiohttp import web
 
 from seqctl.errors import InvalidInputError, SeqctlError, UnreachableError
 from seqctl.monitor import health, metrics
-from seqctl.monitor.overview import look
+from seqctl.monitor.overview import read_overview
 from seqctl.settings import Settings
 from seqctl.stores import Stores
 from seqctl.worker.registry import Report
@@ -101,7 +101,7 @@ class Server:
         self._settings = settings
         self._last_error = last_error
         self._reports = reports
-        self._overview = _Shared(partial(look, stores, in_worker=reports is not None))
+        self._overview = _Shared(partial(read_overview, stores, in_worker=reports is not None))
         self._ping = _Shared(self._reach)
 
     def start(self, listen: str) -> str:

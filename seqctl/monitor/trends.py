@@ -28,7 +28,7 @@ class Trend(NamedTuple):
 
 
 class Trends(dict[tuple[str, str], Trend]):
-    """By (queue, kind). What leaves is what workers say they finished, or at least the fall in depth."""
+    """By (queue, kind). Throughput is the larger of what workers report as finished and the fall in depth."""
 
     def __init__(self) -> None:
         self._samples: dict[tuple[str, str], deque[_Sample]] = {}

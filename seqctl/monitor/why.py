@@ -43,7 +43,7 @@ def _not_pending(job: JobRecord, workers: Sequence[WorkerRecord], now: int) -> F
     if job.state == "failed":
         text = f"It gave up after {plural(job.attempts, 'failure')}: {_error(job)}"
         return Finding("failed", text, f"seqctl jobs retry {job.id}")
-    if job.stage == "detached":
+    if job.stored_state == "detached":
         age = format_duration((now - job.run_at) / 1000)
         text = f"It was detached to {job.external_id} {age} ago, and waits for an answer."
         return Finding("detached", text, f"seqctl jobs complete {job.id}   # or: seqctl jobs fail {job.id}")

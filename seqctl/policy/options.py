@@ -113,7 +113,7 @@ CHECKS: dict[str, Check] = {
     "timeout_ms": lambda value: NO_TIMEOUT_MS if value is None else _duration(1)(value),
 }
 
-_DOUBLING = ("base_delay_ms", "max_delay_ms")
+DOUBLING = ("base_delay_ms", "max_delay_ms")
 _EXTERNAL = ("exec", "http", "token_command", "idempotent", "conflict")
 # For these, None is checked like any value: timeout_ms takes it, and the others refuse it.
 _NONE_READS_AS_NO_LIMIT = frozenset(("timeout_ms", "max_attempts", "max_reads", "max_delay_ms"))
@@ -158,44 +158,7 @@ def check_all(given: Mapping[str, Any], allowed: Collection[str], where: str = "
     return options
 
 
-_STEP = {
-    "visibility_ms": 120_000,
-    "base_delay_ms": 60_000,
-    "max_delay_ms": 1_800_000,
-    "jitter": False,
-    "spread_ms": 14_999,
-}
-BUILT_IN_QUEUES: dict[str, Options] = {
-    "seq_email": _STEP,
-    "seq_signals": {
-        "visibility_ms": 60_000,
-        "max_reads": 10,
-        "jitter": False,
-        "delays_ms": tuple(60_000 * reads for reads in range(1, 11)),
-    },
-    "seq_sms": _STEP,
-    "seq_webhooks": {
-        "max_reads": 9,
-        "jitter": False,
-        "delays_ms": (5000, 300_000, 1_800_000, 7_200_000, 18_000_000, 36_000_000),
-    },
-}
-
-
-def consumer_options(queue: str, given: Options) -> Options:
-    """A message queue's options: those given, over its built-in policy, over the defaults."""
-    options = {"visibility_ms": 30_000, "max_reads": 5, "timeout_ms": 900_000}
-    options |= BUILT_IN_QUEUES.get(queue, {})
-    if given.keys() & {*_DOUBLING, "delays_ms"}:
-        # Delays of one's own replace the built-in table and its spread, which would hide them.
-        options.pop("delays_ms", None)
-        options.pop("spread_ms", None)
-    options |= {"max_reads": given["max_attempts"]} if "max_attempts" in given else {}
-    options |= given
-    return options | {"max_attempts": options["max_reads"]}
-
-
 def backoff_of(options: Mapping[str, Any], base: Backoff = Backoff()) -> Backoff:  # noqa: B008
-    if base.delays_ms and options.keys() & _DOUBLING:  # the table would hide them
+    if base.delays_ms and options.keys() & DOUBLING:  # delays_ms would override the base and maximum delays
         base = base._replace(delays_ms=())
     return base._replace(**{name: options[name] for name in Backoff._fields if name in options})

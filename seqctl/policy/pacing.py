@@ -5,7 +5,7 @@ from time import monotonic
 
 MAX_PAUSE_S = 30
 _CHEAP_S = 0.005
-_TRUSTED_S = 0.25
+_TRUSTED_S = 0.25  # the age from which a scan counts as old
 
 
 class Pacer:
@@ -58,7 +58,7 @@ class ScanSchedule:
         return max(self._pacer.next_at(), self.scanned_at + self._when_quiet_s)
 
     def is_due(self, *, woken: bool) -> bool:
-        """An idle worker that was `woken` for certain work claims that first, unless its last scan is old."""
+        """`woken`: a notification named the work. The scan is then skipped, unless the last one is old."""
         now = monotonic()
         return now >= self.next_at() and not (woken and now < self._trusted_until)
 

@@ -136,9 +136,6 @@ def _same_scalar(sent: Any, value: Any) -> bool:
         return False
     try:
         return bool(msgspec.convert(sent, type(value), strict=False) == value)
-    except (
-        TypeError,
-        ValueError,
-        msgspec.ValidationError,
-    ):  # the type parses it in a way of its own, as for a URL
+    except (TypeError, ValueError, msgspec.ValidationError):
+        # The type parses it in a way of its own, as a URL type does.
         return True

@@ -30,7 +30,7 @@ class Attempt(Settlement, kw_only=True):
     renewed_at: float = 0.0  # when its lease was last claimed or extended
     aborted: bool = False  # it was told to stop, and its result is ignored
     on_abort: Callable[[], object] | None = None  # stops what the handler started, such as a command
-    task: Any = None  # the executor's
+    task: Any = None  # the asyncio task that runs it, kept so that it can be cancelled
     signal_event: threading.Event | None = None  # made on first use, since most handlers never ask
 
     def call(self) -> Any:
@@ -76,7 +76,7 @@ class Attempt(Settlement, kw_only=True):
             self.outcome = self.outcome._replace(error=error, traceback=traceback)
 
     def drop_exception(self) -> None:
-        """Once it is settled. An exception holds its frames and they hold this attempt, which is a cycle."""
+        """Call after settling, to break a reference cycle: an exception holds its frames, which hold this attempt."""
         self.outcome = self.outcome._replace(exception=None)
 
     @property

@@ -23,6 +23,7 @@ class MaintenanceTask(NamedTuple):
     run: Callable[[], bool]  # returns whether there may be more to do at once
     every_s: float
     wait_after_outage_s: float = 0
+    frees_work: bool = True  # it can make work ready, so --drain and --burst run it before they exit
 
 
 class Source(Protocol):

@@ -47,7 +47,7 @@ def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOpti
     runner = Runner(by_handler, loop, fork_guard)
     pollers, maintenance = _loops(sources, completions, runner, activity, state, options)
     reporter = Reporter(pollers, maintenance, runner, log, network.is_online)
-    registry = WorkerRegistry(opener.db) if opener.db and not options.schedule else None
+    workers = WorkerRegistry(opener.db) if opener.db and not options.schedule else None
     parts = Parts(
         state=state,
         pollers=pollers,
@@ -57,10 +57,10 @@ def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOpti
         fork_guard=fork_guard,
         watchdog=Watchdog(pollers, maintenance, runner, log),
         reporter=reporter,
-        heartbeat=Heartbeat(id, registry, reporter, state),
+        heartbeat=Heartbeat(id, workers, reporter, state),
         activity=activity,
         events=client.stores.events,
-        registry=client.registry,
+        handlers=client.registry,
         network=network,
         resources=resources,
     )
@@ -80,11 +80,11 @@ def _loops(
     alone, pollers, loops = RunAlone(everything_held), [], []
     for source, ended, held in zip(sources, completions, everything_held, strict=True):
         outage = Outage(source.label, log)
-        maintenance = MaintenanceLoop(source.maintenance, outage, log)
+        maintenance = MaintenanceLoop(source.maintenance, outage, state, log)
         idle_check = None
         if options.drain or options.burst:
             idle_check = IdleCheck(
-                source, activity, maintenance.run_all_now, state, ended.pipe, wait_for_later=options.drain
+                source, activity, maintenance.catch_up, state, ended.pipe, wait_for_later=options.drain
             )
         dispatcher = Dispatcher(held, ended.pipe, runner, alone, state, log)
         pollers.append(Poller(source, held, ended, dispatcher, outage, idle_check, log))

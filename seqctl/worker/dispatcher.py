@@ -14,9 +14,8 @@ class RunAlone:
     """The right to run a poison candidate with nothing else in the worker. One dispatcher has it at a time."""
 
     def __init__(self, everything_held: Sequence[HeldWork]) -> None:
-        self.lock = (
-            threading.Lock()
-        )  # held while the candidate waits for the worker to empty, and while it runs
+        # Held while the candidate waits for the worker to empty, and while it runs.
+        self.lock = threading.Lock()
         self._everything_held = everything_held
 
     def nothing_else_is_held(self) -> bool:
@@ -39,9 +38,8 @@ class Dispatcher:
         self._log = log
         self._candidate: Attempt | None = None  # until it is settled
         self._candidate_waits = False
-        self._one_at_a_time: str | None = (
-            None  # the queue of the last candidate: the next claim may be one too
-        )
+        # The queue of the last candidate: the next claim may be one too.
+        self._one_at_a_time: str | None = None
 
     def allow(self, wanted: Mapping[str, int]) -> Mapping[str, int]:
         """How much of `wanted` may be claimed now."""

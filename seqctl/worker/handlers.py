@@ -13,6 +13,7 @@ from seqctl.messages.rows import RowCheck
 from seqctl.messages.sweeps import SEQUENCE_SWEEPS
 from seqctl.policy import options as policy
 from seqctl.policy.backoff import Backoff
+from seqctl.policy.consumers import BUILT_IN_QUEUES, consumer_options
 from seqctl.policy.options import Options
 from seqctl.schedules.store import QUEUE
 from seqctl.schedules.timing import Timing
@@ -151,7 +152,7 @@ class Handlers:
         consumers = {} if options.external else registry.consumers
         tables = self._tables(self._settings.queues, [] if options.type else options.queues)
         of_jobs = (*(function.options for function in registry.jobs.values()), *self._settings.types.values())
-        used = {*consumers, *policy.BUILT_IN_QUEUES, *(given.get("queue", "default") for given in of_jobs)}
+        used = {*consumers, *BUILT_IN_QUEUES, *(given.get("queue", "default") for given in of_jobs)}
         handlers = []
         for queue in dict.fromkeys([*consumers, *tables]):
             table = tables.get(policy.check("queue", queue), {})
@@ -164,11 +165,10 @@ class Handlers:
 
     def _consumer(self, queue: str, consumer: Consumer, table: Options) -> Handler:
         own = consumer.function.options
-        given = policy.consumer_options(queue, own | table)
+        given = consumer_options(queue, own | table)
         given["concurrency"] = own.get("concurrency")  # the settings rank theirs against it
-        given["fails_rows"] = bool(
-            consumer.row and consumer.on_exhausted
-        )  # the hook may take a row out of "to do"
+        # The hook may take a row out of "to do".
+        given["fails_rows"] = bool(consumer.row and consumer.on_exhausted)
         handler = self._handler(
             MESSAGES, queue, queue, consumer.function, given, max(given["visibility_ms"], _SHORTEST_LEASE_MS)
         )

@@ -54,7 +54,7 @@ class Reporter:
             version=__version__,
             online=self._is_online(),
             last_error=self.last_error(),
-            maintenance_errors=[error for loop in self._maintenance for error in loop.errors.copy().values()],
+            maintenance_errors=[error for loop in self._maintenance for error in loop.errors],
             slots=[
                 Slots(poller.source.handlers[0].kind.name, queue, size, size - poller.held.free[queue])
                 for poller in self._pollers

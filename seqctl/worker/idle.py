@@ -1,5 +1,6 @@
 """For --drain and --burst: finding out that the whole worker has nothing left to do."""
 
+import threading
 from collections.abc import Callable
 
 from seqctl.work.source import Source
@@ -36,7 +37,7 @@ class IdleCheck:
         self,
         source: Source,
         activity: Activity,
-        maintain: Callable[[], None],
+        catch_up: Callable[[], threading.Event],  # see MaintenanceLoop
         state: WorkerState,
         pipe: WakePipe,
         *,
@@ -44,26 +45,34 @@ class IdleCheck:
     ) -> None:
         self._source = source
         self._activity = activity
-        self._maintain = maintain
+        self._catch_up = catch_up
         self._state = state
         self._pipe = pipe
         self._wait_for_later = wait_for_later
-        self._before_poll = self._refreshed_at = object()
+        self._caught_up = threading.Event()
+        # Each is the activity that was the latest at that step.
+        self._before_poll = self._asked_at = self._refreshed_at = object()
 
     def before_poll(self) -> None:
         self._before_poll = self._activity.latest
 
     def after_poll(self, *, was_active: bool, found_nothing: bool) -> bool:
-        """Returns whether to poll again at once: a source is idle only if it finds nothing right after a refresh."""
+        """Returns whether to poll again at once.
+
+        A source is idle only if maintenance has caught up, and a poll after a refresh then finds nothing.
+        """
         activity = self._activity
         if was_active:
             activity.note()
         if not found_nothing or activity.is_idle(self._source):
             return False
         latest = activity.latest
+        if self._asked_at is not latest:  # lost jobs may come back, and unrouted ones arrive
+            self._asked_at, self._caught_up = latest, self._catch_up()
+        if not self._caught_up.is_set():
+            return False
         if self._refreshed_at is not latest or self._before_poll is not latest:
             self._refreshed_at = latest
-            self._maintain()  # lost jobs may come back, and unrouted ones arrive
             self._source.refresh()
             return True
         if not (self._wait_for_later and self._source.has_work()):

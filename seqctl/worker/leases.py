@@ -24,9 +24,8 @@ def keep_leases(poller: Poller, runner: Runner, ended: threading.Event) -> None:
         if began - poller.succeeded_at > UNSETTLED_AFTER_S:
             due = list(filter(runner.has, due))
         if due:
-            with suppress(
-                StoreError
-            ):  # the poller reports it, and the watchdog notices if it lasts a whole lease
+            # The poller reports an outage, and the watchdog notices if it lasts a whole lease.
+            with suppress(StoreError):
                 lost = set(source.renew(due))
                 for attempt in due:
                     # A detached job that is no longer ours has been answered, and its handler may finish.

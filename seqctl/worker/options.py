@@ -26,9 +26,8 @@ class WorkerOptions:
 
     def __post_init__(self) -> None:
         for name in ("lease_ms", "grace_ms"):
-            object.__setattr__(
-                self, name, options.check(name, getattr(self, name))
-            )  # a timedelta becomes a number
+            # A timedelta becomes a number.
+            object.__setattr__(self, name, options.check(name, getattr(self, name)))
         options.check_all({"type": self.type}, ("type",))
         if isinstance(self.queues, str):
             raise InvalidInputError("queues takes a list of names.")

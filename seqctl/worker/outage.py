@@ -15,7 +15,7 @@ class Outage:
     def __init__(self, label: str, log: Log) -> None:
         self.failures = 0  # in a row
         self.last_error: str | None = None  # None while the store works
-        self.failed_at = -math.inf
+        self.ended_at = -math.inf  # when the store last came back
         self._label = label
         self._log = log
         self._has_worked = False
@@ -26,7 +26,7 @@ class Outage:
             raise error
         if self.last_error != str(error) or self.failures % _LOG_EVERY == 0:
             self._log.note("store_error", f"{error} Trying again.", level="error")
-        self.last_error, self.failed_at = str(error), monotonic()
+        self.last_error = str(error)
         self.failures += 1
         return min(_LONGEST_WAIT_S, 0.025 * 2.0 ** min(self.failures, 10))
 
@@ -34,4 +34,4 @@ class Outage:
         self._has_worked = True
         if self.failures:
             self._log.note("recovered", f"{self._label} is back")
-            self.failures, self.last_error = 0, None
+            self.ended_at, self.failures, self.last_error = monotonic(), 0, None

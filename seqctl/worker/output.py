@@ -108,9 +108,8 @@ class _Relay:
     def wait(self) -> None:
         """It ends when its pipes have been closed and it has delivered what they held."""
         give_up_at = time.monotonic() + _EXIT_WAIT_S
-        while (
-            not self._ended and time.monotonic() < give_up_at
-        ):  # takes no lock, so a signal handler may call it
+        # This takes no lock, so a signal handler may call it.
+        while not self._ended and time.monotonic() < give_up_at:
             time.sleep(0.002)
 
 

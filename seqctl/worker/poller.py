@@ -50,9 +50,8 @@ class Poller:
             try:
                 wait_s = self.poll()
             except StoreError as error:
-                if isinstance(
-                    error, RejectedValueError
-                ):  # one error text would otherwise block its whole batch
+                # One error text that the store cannot hold would otherwise block its whole batch.
+                if isinstance(error, RejectedValueError):
                     for attempt in self.held.unsettled:
                         attempt.escape_error()
                 self._completions.pipe.sleep(self.outage.failed(error))
@@ -73,9 +72,8 @@ class Poller:
             idle_check.before_poll()
         finished, began = held.unsettled, monotonic()
         is_retry = bool(self.outage.failures and finished)
-        held.claiming = (
-            True  # before the dispatcher is asked, so that a poison candidate waits for this claim
-        )
+        # Set before the dispatcher is asked, so that a poison candidate waits for this claim.
+        held.claiming = True
         try:
             # After a failure the outcomes go alone, or a claim that keeps failing would hold them up.
             wanted = {} if is_retry else dispatcher.allow(self._wanted())

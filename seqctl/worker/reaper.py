@@ -32,9 +32,8 @@ def fork_under_reaper() -> None:
     if child := os.fork():
         _reap(child)
     os.setsid()  # or Ctrl-C would arrive twice: from the terminal, and passed on
-    ctypes.CDLL(None).prctl(
-        _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)
-    )  # killing the parent kills both
+    # Killing the parent kills both.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 

@@ -24,9 +24,8 @@ class Abandoned(NamedTuple):
     """An attempt that was told to stop, and whose code is still running."""
 
     since: float
-    withheld: (
-        Outcome | None
-    )  # written only once that code has ended, so that the next attempt cannot overlap it
+    # Written only once that code has ended, so that the next attempt cannot overlap it.
+    withheld: Outcome | None
 
 
 class Runner:

@@ -43,15 +43,13 @@ class WorkerState:
 
     def __init__(self, grace_ms: float) -> None:
         self.stopping = False
-        self.starting = (
-            threading.Lock()
-        )  # held from seeing that it is not stopping until the work has started
+        # Held from seeing that it is not stopping until the work has started.
+        self.starting = threading.Lock()
         self.grace_s = grace_ms / 1000
         self._stopped_at = 0.0
         self._pipes: list[WakePipe] = []
-        self._main_wakes: queue.SimpleQueue[None] = (
-            queue.SimpleQueue()
-        )  # safe in a signal handler, unlike Event
+        # Safe in a signal handler, unlike Event.
+        self._main_wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._main_wakes_at = 0.0
 
     def is_stopping(self) -> bool:

@@ -32,10 +32,11 @@ def tick_action(schedule: Schedule, client: Client) -> TickAction:
 
 
 def _enqueue(client: Client, job: Enqueue, tick: Tick) -> None:
+    # The dedupe key makes a repeated tick add nothing.
     options = {
         "queue": job.queue,
         "dedupe_key": f"{tick.row.id} {tick.row.due_at}",
-    }  # a repeated tick adds nothing
+    }
     (id,) = client.enqueue(client.new_job(job.type, job.payload, options)).ids
     tick.detail = f"enqueued job {id}"
 

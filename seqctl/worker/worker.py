@@ -53,7 +53,7 @@ class Parts(NamedTuple):
     heartbeat: Heartbeat
     activity: Activity
     events: Events
-    registry: HandlerRegistry
+    handlers: HandlerRegistry
     network: Network
     resources: Resources
 
@@ -130,14 +130,14 @@ class Worker:
     def _run_on(self, loop: asyncio.AbstractEventLoop) -> None:
         parts, threads = self._parts, list[threading.Thread]()
         parts.loop.attach(loop)
-        with parts.events.on_loop(loop), parts.fork_guard.watching(), parts.registry.in_use():
+        with parts.events.on_loop(loop), parts.fork_guard.watching(), parts.handlers.in_use():
             try:
                 parts.resources.add(parts.network.subscribe(parts.state.wake_pollers))
                 self._tell_supervisor(ALIVE)
                 self._announce()
                 threads.append(self._thread("heartbeat", partial(parts.heartbeat.run, self._ended)))
                 for maintenance in parts.maintenance:
-                    threads.append(self._thread("maintenance", partial(maintenance.run, self._ended)))
+                    threads.append(self._thread("maintenance", maintenance.run))
                 for poller in parts.pollers:
                     threads.append(self._thread("poller", poller.run))
                     self._thread("leases", partial(keep_leases, poller, parts.runner, self._ended))
@@ -182,7 +182,9 @@ class Worker:
             return sum(len(poller.held.attempts) for poller in self.pollers)
 
         def all_settled() -> bool:
-            return not (any(poller.held.claiming for poller in self.pollers) or held() or events.busy)
+            claiming = any(poller.held.claiming for poller in self.pollers)
+            maintaining = any(loop.busy for loop in self._parts.maintenance)
+            return not (claiming or held() or maintaining or events.busy)
 
         with state.starting:
             self.stop()
@@ -214,12 +216,13 @@ class Worker:
         parts.heartbeat.beat_now()
         for poller in self.pollers:
             poller.close()
+        for maintenance in parts.maintenance:
+            maintenance.close()
         give_up_at = monotonic() + (0.1 if self._signals > 1 else 1)
         parts.resources.close_async(parts.loop)
         for thread in threads:
             thread.join(max(0.0, give_up_at - monotonic()))
         parts.runner.close()
         self._tell_supervisor(DRAINED if self.drained else ALIVE)
-        self._thread("cleanup", parts.resources.close).join(
-            0.5
-        )  # closing can wait for a connection that is stuck
+        # Closing can wait for a connection that is stuck.
+        self._thread("cleanup", parts.resources.close).join(0.5)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tests.chaos import shape
 
-AFTERMATH_S = shape.PATIENCE_S + shape.LEASE_S
+AFTERMATH_S = shape.SILENCE_TIMEOUT_S + shape.LEASE_S
 CLOCKS_S = 0.005  # the stores keep wall-clock time, to the millisecond
 
 

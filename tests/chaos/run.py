@@ -140,5 +140,7 @@ def _states(app):
     for letter in chain.from_iterable(driver.dead.scan(Scope())):
         states.append((json.loads(letter.raw)["n"], "given up"))
     for job in chain.from_iterable(app.stores.jobs.scan(Scope()) if app.stores.db else ()):
-        states.append((json.loads(job.raw)["n"], "given up" if job.stage == "failed" else job.stage))
+        states.append(
+            (json.loads(job.raw)["n"], "given up" if job.stored_state == "failed" else job.stored_state)
+        )
     return states

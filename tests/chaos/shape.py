@@ -1,7 +1,7 @@
 """The numbers that workers, producers and the checker agree on."""
 
 LEASE_S = 2
-PATIENCE_S = 2  # before a silent connection is given up; scaled down like the lease
+SILENCE_TIMEOUT_S = 2  # before a silent connection is given up; scaled down like the lease
 AT_ONCE = 2  # of the type `limited`
 RATE_MAX, RATE_PER_S = 5, 0.25  # of the type `rated`
 DELAY_S = 0.3

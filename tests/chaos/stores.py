@@ -76,7 +76,8 @@ class RedisArena(ServedArena):
         self._sentinel = self.enter_context(Sentinel(self.server, down_after_ms=500))
         dsns = self.proxy.route(self.server.dsn), f"redis+sentinel://{HOST}:{self._sentinel.port}/seqctl/0"
         self.routes = [
-            {"backend": "redis", "redis_dsn": f"{dsn}?socket_timeout={shape.PATIENCE_S}"} for dsn in dsns
+            {"backend": "redis", "redis_dsn": f"{dsn}?socket_timeout={shape.SILENCE_TIMEOUT_S}"}
+            for dsn in dsns
         ]
 
     def fill(self):

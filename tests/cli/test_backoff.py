@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from seqctl.policy.options import consumer_options
+from seqctl.policy.consumers import consumer_options
 
 
 def waits(seqctl, *flags):

@@ -154,8 +154,10 @@ def test_an_unreachable_store_is_never_healthy(seqctl):
 
 
 def test_many_scrapers_share_one_reading(lite, monkeypatch):
-    looks, look = [], server_module.look
-    monkeypatch.setattr(server_module, "look", lambda *a, **k: looks.append(1) or look(*a, **k))
+    looks, read_overview = [], server_module.read_overview
+    monkeypatch.setattr(
+        server_module, "read_overview", lambda *a, **k: looks.append(1) or read_overview(*a, **k)
+    )
     monkeypatch.setattr(server_module, "FRESH_S", 600)
     url = serve(lite)
     with ThreadPoolExecutor(8) as pool:

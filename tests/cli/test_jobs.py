@@ -122,9 +122,8 @@ def test_why_without_a_worker(seqctl, db_app):
     head, behind = db_app.enqueue_many("t", [1, 2], order_key="k")
     *_, last = db_app.enqueue_many("t", range(4))
     later = db_app.enqueue("t", delay_ms=60_000, ttl_ms=90_000)
-    sql(
-        db_app, "update seqctl.jobs set run_at = run_at + 60000000 where id = :id", id=int(later)
-    )  # as a backoff can
+    # A backoff can move a job past its ttl.
+    sql(db_app, "update seqctl.jobs set run_at = run_at + 60000000 where id = :id", id=int(later))
     assert why(seqctl, behind)["order_key"]["command"] == f"seqctl jobs why {head}"
     assert why(seqctl, last)["ahead"]["text"].startswith("3 jobs ahead")
     assert why(seqctl, later).keys() == {"not_due", "expired", "no_worker"}

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from seqctl import App
+from seqctl.monitor import findings
 from seqctl.worker.log import Log
 from tests.cli.conftest import use
 from tests.support.letters import bury, dead_payloads, live_payloads
@@ -135,7 +136,7 @@ def test_a_move_waits_for_a_read_to_end_and_force_does_not(seqctl, stores):
     assert sorted(live_payloads(target.driver, "q")) == ["brief", "hidden", "long"]
 
 
-def test_a_batch_bound_for_one_store_goes_to_no_other_unless_forced(seqctl, stores, tmp_path):
+def test_a_batch_bound_for_one_store_goes_to_no_other_unless_forced(seqctl, stores, tmp_path, monkeypatch):
     source, _, dsn = stores
     source.send("q", 1)
     for step in count(1):
@@ -143,12 +144,16 @@ def test_a_batch_bound_for_one_store_goes_to_no_other_unless_forced(seqctl, stor
         if source.driver.moves.outbox():
             break
     assert "1 that a move took" in seqctl("queues", "stats").err
+    assert "stopped halfway" not in seqctl("status").out  # it may still be running
+    monkeypatch.setattr(findings, "UNFINISHED_MOVE_MS", 0)
+    assert "stopped halfway" in seqctl("status").out
     other = f"sqlite:///{tmp_path}/other.db"
     with closing(opened(other)) as third:
         assert "has not finished" in seqctl("queues", "move", "--to", other, "--yes", code=1).err
         assert third.driver.counts() == {}
         seqctl("queues", "move", "--to", other, "--yes", "--force")
         assert live_payloads(third.driver, "q") == [1]
+    assert "stopped halfway" not in seqctl("status").out
 
 
 @pytest.mark.parametrize("kind", ["postgres", "redis", "sqlite"])

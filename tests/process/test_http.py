@@ -148,9 +148,8 @@ def test_payloads_are_posted_to_the_configured_url_with_a_key_over_one_connectio
     rig.drain(*["--http", receiver.url, *rig.target] * (given == "flag"), "--concurrency", 1, app=False)
     sent = {request.headers["Idempotency-Key"]: request.payload for request in receiver.requests}
     assert len({key.partition("-")[0] for key in sent}) == 1  # a key starts with the store's id
-    assert len({key.rpartition("-")[2] for key in sent}) == len(
-        payloads
-    )  # and ends with a digest of the payload
+    # It ends with a digest of the payload.
+    assert len({key.rpartition("-")[2] for key in sent}) == len(payloads)
     assert {key.split("-")[-2]: payload for key, payload in sent.items()} == dict(
         zip(ids, payloads, strict=True)
     )

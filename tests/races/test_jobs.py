@@ -3,17 +3,19 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import Context
 
 import psycopg
 import pytest
 
 from seqctl import App, NonRetryableError, Rate
 from seqctl.db.postgres import Postgres
-from seqctl.jobs import admin_store
 from seqctl.jobs.claims import Claims
 from seqctl.jobs.partitions import Partition
 from seqctl.jobs.planner import Claim
+from seqctl.jobs.store import OrderKey
 from seqctl.testing import Harness
+from seqctl.work.context import attempt_of
 from tests.conformance.jobs.stepping import LEASE_MS, Stepper, ids, interruptions, sql
 from tests.support.waiting import wait_for
 
@@ -22,7 +24,7 @@ class Race:
     def __init__(self, app, harness, dsn, pool, monkeypatch):
         self.app, self.clock, self.dsn, self.pool = app, harness.clock, dsn, pool
         self.store = app.stores.job_store()
-        self.steppers = []
+        self.harness, self.steppers = harness, []
         self._gate = threading.local()
         send = Postgres._send
 
@@ -96,9 +98,8 @@ def test_two_claims_share_no_job_and_skip_no_more_than_is_taken(race, types):
     with race.uncommitted(lambda: one.claim(2), CLAIM) as first:
         second = two.claim()
     assert ids(first.result()) == stored[:2]
-    assert len(second) >= len(stored) - 2 - (
-        len(types) - 1
-    )  # a merge looks one job ahead in each other partition
+    # A merge looks one job ahead in each other partition.
+    assert len(second) >= len(stored) - 2 - (len(types) - 1)
     assert sorted(ids(first.result() + second + two.claim()), key=int) == stored
 
 
@@ -316,8 +317,7 @@ def test_a_transaction_with_the_dedupe_key_of_an_unrouted_job_blocks_no_worker(r
     assert ids(w.claim(queue="mail")) == [unrouted, fresh]
 
 
-def test_a_retry_that_waits_for_a_dedupe_key_does_not_keep_the_order_key(race, monkeypatch):
-    monkeypatch.setattr(admin_store, "_LOCKED_TRIES", 1000)
+def test_a_retry_that_waits_for_a_dedupe_key_does_not_keep_the_order_key(race):
     w = race.worker()
     failed = race.app.enqueue("t", order_key="k", dedupe_key="d")
     w.fail(*w.claim(), NonRetryableError())
@@ -327,3 +327,44 @@ def test_a_retry_that_waits_for_a_dedupe_key_does_not_keep_the_order_key(race, m
         later = race.app.enqueue("t", order_key="k")
         assert ids(w.claim()) == [later] and not retried.done()
     assert retried.result()
+
+
+def test_recovery_waits_for_an_order_key_before_it_locks_the_row(race):
+    id = race.app.enqueue("t", order_key="k")
+    late, other = race.worker(), race.worker()
+    (job,) = late.claim()
+    race.clock.advance(LEASE_MS)
+    lock_key = race.store.queries("lock_keys", keys=[OrderKey("default", "k")])
+    with race.uncommitted(lambda: race.store.db.run(lock_key), "pg_advisory_xact_lock("):
+        recovery = race.blocked(lambda: other.maintain("recovery"))
+        assert sql(race.app, "select id from seqctl.jobs for update skip locked") == [(int(id),)]
+    assert recovery.result() and not late.complete(job)
+
+
+def test_a_job_is_removed_even_if_it_changes_hands_after_every_read(race, monkeypatch):
+    id, read = race.app.enqueue("t"), race.store.rows
+
+    def read_and_change(*args, **options):
+        rows = read(*args, **options)
+        sql(race.app, "update seqctl.jobs set claims = claims + 1")
+        return rows
+
+    monkeypatch.setattr(race.store, "rows", read_and_change)
+    assert race.app.remove(id) and race.harness.jobs() == []
+
+
+def test_a_job_keeps_its_lease_while_its_transaction_holds_its_successor(race):
+    race.app.enqueue("t", dedupe_key="chain")
+    owner, other = race.worker(), race.worker()
+    (job,) = owner.claim()
+    with psycopg.connect(race.dsn) as conn:
+
+        def handler():
+            attempt_of(job).begin()
+            return race.app.enqueue("t", dedupe_key="chain", conn=conn)
+
+        successor = Context().run(handler)
+        race.clock.advance(LEASE_MS - 1)
+        assert owner.renew(job)
+        race.clock.advance(1)
+    assert ids(other.claim()) == [successor] and owner.complete(job)

@@ -109,7 +109,7 @@ def proxied(redis_server, redis_dsn):
 
 @pytest.mark.parametrize(("fault", "stored"), [("drop_request", None), ("drop_reply", "1")])
 @pytest.mark.parametrize(("cut", "error"), [(True, redis.ConnectionError), (False, redis.TimeoutError)])
-def test_proxy_loses_one_matching_exchange(proxied, redis_server, fault, stored, cut, error):
+def test_proxy_loses_one_matching_round_trip(proxied, redis_server, fault, stored, cut, error):
     proxy, client = proxied
     sprung = getattr(proxy, fault)(b"target", cut=cut)
     assert client.incr("other") == 1

@@ -152,3 +152,15 @@ def test_an_attempt_that_was_aborted_while_the_loop_was_blocked_never_starts(rig
     rig.executor.cancel(attempt)
     go_on.set()
     assert rig.ended() == (None, None)
+
+
+@only("coroutine")
+def test_a_task_factory_that_yields_first_does_not_double_an_attempt(rig):
+    async def yielding(coroutine):
+        await asyncio.sleep(0)
+        return await coroutine
+
+    rig.loop.set_task_factory(lambda loop, coroutine, **options: asyncio.Task(yielding(coroutine), loop=loop))
+    for result in ("first", "second"):
+        rig.submit(lambda attempt, result=result: result)
+        assert rig.ended() == (result, None)

@@ -38,7 +38,7 @@ def test_nothing_is_planned_for_a_paused_queue_a_blocked_type_or_the_network_tha
     assert planned(planner_with(head(), paused=["q"])) == []
     planner = planner_with(head("a"), head("b", network=0))
     assert planned(planner, online=False) == [("b", 0)]
-    planner.blocked["b"] = NOW + 2_000_000
+    planner.block({"b": NOW + 2_000_000})
     assert planned(planner, online=False) == []
     assert planner.wait_s({"q": 1}, online=False) == 2
 

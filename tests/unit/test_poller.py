@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from time import monotonic
 
 import pytest
@@ -38,13 +39,13 @@ class Rig:
         self.slots, self.handlers = {"q": slots}, [handler]
         self.replies, self.calls, self.started, self.aborted, self.lost = [], [], [], [], []
         self.refreshes = self.maintained = 0
-        self.work_is_left = False
+        self.work_is_left, self.caught_up = False, threading.Event()
         self.state, self.activity, self.output = WorkerState(0), Activity(1), io.StringIO()
         self.log, held, pipe = Log(self.output), HeldWork(self.slots), self.state.new_wake_pipe()
         self.log.count(self.handlers)
         self.completions = Completions(pipe)
         dispatcher = Dispatcher(held, pipe, self, RunAlone([held]), self.state, self.log)
-        idle = IdleCheck(self, self.activity, self.maintain, self.state, pipe, wait_for_later=True)
+        idle = IdleCheck(self, self.activity, self.catch_up, self.state, pipe, wait_for_later=True)
         outage = Outage(self.label, self.log)
         self.poller = Poller(
             self, held, self.completions, dispatcher, outage, idle if drain else None, self.log
@@ -73,8 +74,9 @@ class Rig:
     def refresh(self):
         self.refreshes += 1
 
-    def maintain(self):
+    def catch_up(self):
         self.maintained += 1
+        return self.caught_up
 
     def has_work(self):
         return self.work_is_left
@@ -184,6 +186,10 @@ def test_a_drain_ends_only_after_maintenance_and_a_fresh_look_find_nothing():
     rig, a = Rig(drain=True), attempt("a")
     rig.poll(Poll([a]))
     rig.poll(ended=[a])
+    rig.poll()
+    assert (rig.maintained, rig.refreshes, rig.activity.all_idle) == (1, 0, False)
+    rig.caught_up.set()
+    rig.poll()
     assert (rig.maintained, rig.refreshes, rig.activity.all_idle) == (1, 1, False)
     rig.work_is_left = True
     rig.poll()

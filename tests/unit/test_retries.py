@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from seqctl import NonRetryableError, Rate, RetryAfterError, classify_response, parse_retry_after
 from seqctl.policy import rate
 from seqctl.policy.backoff import MAX_DELAY_MS, Backoff
-from seqctl.policy.options import backoff_of, consumer_options
+from seqctl.policy.consumers import consumer_options
+from seqctl.policy.options import backoff_of
 from seqctl.policy.outcomes import after_failure
 from seqctl.policy.pacing import MAX_PAUSE_S, Pacer
 from seqctl.policy.units import parse_time

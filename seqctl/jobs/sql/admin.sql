@@ -40,13 +40,13 @@ order by id for update
 on conflict (number, at_ms, kind, store) do update set event = 'removed';
 
 -- name: retry
--- :batch is id -> [delay, may keep its dedupe key]. The id stays, and with it the job's place among those of its
+-- :batch is id -> {delay, keeps_key}. The id stays, and with it the job's place among those of its
 -- order key. A job whose dedupe key is taken stays failed if :unless_key_taken, and otherwise runs without the key.
 update seqctl.jobs j
 set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
-    attempts = 0, interruptions = 0, run_at = :now + (:batch::jsonb -> id::text ->> 0)::bigint,
+    attempts = 0, interruptions = 0, run_at = :now + (:batch::jsonb -> id::text ->> 'delay')::bigint,
     last_error = null, failed_at = null, expires_at = null, progress = null,
-    dedupe_key = case when :batch::jsonb -> id::text ->> 1 = '1' and not {dedupe_key_is_taken} then dedupe_key end
+    dedupe_key = case when :batch::jsonb -> id::text ->> 'keeps_key' = '1' and not {dedupe_key_is_taken} then dedupe_key end
 where id = any(:ids) and state || '' = 'failed' and not (:unless_key_taken::integer = 1 and {dedupe_key_is_taken})
 returning id;
 
@@ -69,12 +69,10 @@ select queue, payload, last_error, created_at, failed_at, type, state, attempts,
 from {restored_rows} j;
 
 -- name: restored_rows
-(select value ->> 0 as queue, value ->> 1 as payload, value ->> 2 as last_error, (value ->> 3)::bigint as created_at,
-        (value ->> 4)::bigint as failed_at, value ->> 5 as type, value ->> 6 as state, (value ->> 7)::integer as attempts,
-        (value ->> 8)::bigint as run_at, (value ->> 9)::integer as priority, (value ->> 10)::integer as requires_network,
-        value ->> 11 as order_key, value ->> 12 as dedupe_key, value ->> 13 as external_id,
-        (value ->> 14)::bigint as expires_at, value ->> 15 as overrides, value ->> 16 as history
- from jsonb_array_elements(:jobs::jsonb))
+(select * from json_to_recordset(:jobs::json) as r (
+    queue text, payload text, last_error text, created_at bigint, failed_at bigint, type text, state text,
+    attempts integer, run_at bigint, priority integer, requires_network integer, order_key text, dedupe_key text,
+    external_id text, expires_at bigint, overrides text, history text))
 
 -- name: counts report
 select queue, type, state, count(*), count(*) filter (where run_at <= (select :now)), :now - min(run_at),

@@ -20,9 +20,9 @@ on conflict (number, at_ms, kind, store) do update set event = 'removed';
 -- name: retry
 update seqctl_jobs as j
 set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
-    attempts = 0, interruptions = 0, run_at = :now + json_extract(b.fields, '$[0]'),
+    attempts = 0, interruptions = 0, run_at = :now + json_extract(b.fields, '$.delay'),
     last_error = null, failed_at = null, expires_at = null, progress = null,
-    dedupe_key = case when json_extract(b.fields, '$[1]') and not {dedupe_key_is_taken} then dedupe_key end
+    dedupe_key = case when json_extract(b.fields, '$.keeps_key') and not {dedupe_key_is_taken} then dedupe_key end
 from (select cast(key as integer) as job_id, value as fields from json_each(:batch)) b
 where id = b.job_id and state || '' = 'failed' and not (:unless_key_taken and {dedupe_key_is_taken})
 returning id;
@@ -34,15 +34,15 @@ where id = b.job_id and state || '' not in ('active', 'detached') and claims = c
 returning id;
 
 -- name: restored_rows
-(select json_extract(value, '$[0]') as queue, json_extract(value, '$[1]') as payload,
-        json_extract(value, '$[2]') as last_error, json_extract(value, '$[3]') as created_at,
-        json_extract(value, '$[4]') as failed_at, json_extract(value, '$[5]') as type,
-        json_extract(value, '$[6]') as state, json_extract(value, '$[7]') as attempts,
-        json_extract(value, '$[8]') as run_at, json_extract(value, '$[9]') as priority,
-        json_extract(value, '$[10]') as requires_network, json_extract(value, '$[11]') as order_key,
-        json_extract(value, '$[12]') as dedupe_key, json_extract(value, '$[13]') as external_id,
-        json_extract(value, '$[14]') as expires_at, json_extract(value, '$[15]') as overrides,
-        json_extract(value, '$[16]') as history
+(select json_extract(value, '$.queue') as queue, json_extract(value, '$.payload') as payload,
+        json_extract(value, '$.last_error') as last_error, json_extract(value, '$.created_at') as created_at,
+        json_extract(value, '$.failed_at') as failed_at, json_extract(value, '$.type') as type,
+        json_extract(value, '$.state') as state, json_extract(value, '$.attempts') as attempts,
+        json_extract(value, '$.run_at') as run_at, json_extract(value, '$.priority') as priority,
+        json_extract(value, '$.requires_network') as requires_network, json_extract(value, '$.order_key') as order_key,
+        json_extract(value, '$.dedupe_key') as dedupe_key, json_extract(value, '$.external_id') as external_id,
+        json_extract(value, '$.expires_at') as expires_at, json_extract(value, '$.overrides') as overrides,
+        json_extract(value, '$.history') as history
  from json_each(:jobs))
 
 -- name: counts report

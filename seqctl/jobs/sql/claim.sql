@@ -87,10 +87,21 @@ select type, count(*) from seqctl.jobs where state = 'active' and type = any(:ty
 -- name: record_starts
 update seqctl.types set starts = :starts where type = :type;
 
--- name: any_active
--- For --drain: a job that another worker holds may yet come back, or pass its order key to one of ours.
-select 1 from seqctl.jobs
-where state = 'active' and queue || '' = any(:queues) and (type = any(:types) or order_key is not null) limit 1;
+-- name: any_left
+-- For --drain, in one snapshot, so that a job that changes state meanwhile is seen in one state or the other:
+-- a ready job of ours, a keyed job that nobody has admitted yet, a running job that may come back or pass its order key
+-- to one of ours, or an expired job that holds an order key until maintenance deletes it.
+select 1
+where exists (select from jsonb_to_recordset(:routes::jsonb) as t (queue text, type text)
+              where 1 = (select 1 from seqctl.jobs j
+                         where state = 'ready' and j.queue = t.queue and j.type = t.type and requires_network <= :online
+                         order by requires_network, priority desc, run_at, id limit 1))
+   or exists (select from seqctl.jobs where state = 'new' and queue = any(:queues))
+   or exists (select from seqctl.jobs
+              where state = 'active' and queue || '' = any(:queues) and (type = any(:types) or order_key is not null))
+   or exists (select from seqctl.jobs
+              where expires_at is not null and state in ('new', 'parked', 'ready') and expires_at <= :now
+                and queue || '' = any(:queues) and order_key || '' is not null);
 
 -- name: any_pending
 -- Whether a queue has a pending job. It reads one entry from each of two indexes, however large the table is.

@@ -68,11 +68,19 @@ where type in (select value from json_each(:types));
 select type, count(*) from seqctl_jobs indexed by seqctl_jobs_active
 where state = 'active' and type in (select value from json_each(:types)) group by type;
 
--- name: any_active
-select 1 from seqctl_jobs indexed by seqctl_jobs_active
-where state = 'active' and queue in (select value from json_each(:queues))
-  and (type in (select value from json_each(:types)) or order_key is not null)
-limit 1;
+-- name: any_left
+select 1
+where exists (select 1 from json_each(:routes) t cross join seqctl_jobs j indexed by seqctl_jobs_ready
+              where state = 'ready' and j.queue = json_extract(t.value, '$.queue')
+                and j.type = json_extract(t.value, '$.type') and requires_network <= :online)
+   or exists (select 1 from seqctl_jobs indexed by seqctl_jobs_new
+              where state = 'new' and queue in (select value from json_each(:queues)))
+   or exists (select 1 from seqctl_jobs indexed by seqctl_jobs_active
+              where state = 'active' and queue in (select value from json_each(:queues))
+                and (type in (select value from json_each(:types)) or order_key is not null))
+   or exists (select 1 from seqctl_jobs indexed by seqctl_jobs_expiry
+              where expires_at is not null and state in ('new', 'parked', 'ready') and expires_at <= :now
+                and queue in (select value from json_each(:queues)) and order_key is not null);
 
 -- name: any_pending
 select 1

@@ -4,8 +4,8 @@
 -- order key, so a long transaction holds up nobody. db/notifications.py explains the lock around pg_notify.
 
 -- name: enqueue_one
--- The subquery comes first so that it is in every plan. Otherwise a plan for a given :queue looks so much cheaper that
--- Postgres plans the statement anew for each call. The ON CONFLICT is there only for a job with a dedupe key.
+-- The lookup in seqctl.types is written so that it stays in the plan even when :queue is given. Otherwise Postgres finds
+-- a custom plan cheaper than the generic one, and plans every call anew. The ON CONFLICT is only for a dedupe key.
 insert into seqctl.jobs (queue, type, priority, requires_network, run_at, created_at, expires_at, overrides,
                          state, order_key, dedupe_key, payload)
 values (coalesce((select queue from seqctl.types where type = cast(:type as text) and cast(:queue as text) is null),
@@ -46,3 +46,8 @@ where queue = coalesce(cast(:queue as text), (select t.queue from seqctl.types t
 -- Takes the key from a job that cannot stand in for a new one: it has expired and waits to be deleted, or its own
 -- handler is enqueueing its successor.
 update seqctl.jobs set dedupe_key = null where id = cast(:id as bigint) and claims = cast(:token as bigint) returning id;
+
+-- name: give_up_dedupe_key
+-- The same for a running job, on its worker's connection. In the handler's own transaction it would lock the job's row
+-- until the commit, and meanwhile the lease could not be renewed.
+update seqctl.jobs set dedupe_key = null where id = :id and claims = :token returning id;

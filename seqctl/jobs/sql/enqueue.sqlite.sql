@@ -1,3 +1,5 @@
+-- The last column that these return stands where Postgres's statements send a notification.
+
 -- name: enqueue_one
 insert into seqctl_jobs (queue, type, priority, requires_network, run_at, created_at, expires_at, overrides,
                          state, order_key, dedupe_key, payload)
@@ -20,3 +22,6 @@ select (select coalesce(:queue, (select queue from seqctl_types where type = :ty
        coalesce(keys.state, 'ready'), keys.order_key, payloads.value
 from json_each(:payloads) payloads left join keys on keys.position = payloads.key + 0
 returning cast(id as text), queue, 0;
+
+-- name: give_up_dedupe_key
+-- Empty: the handler's transaction may have the one write lock, so free_dedupe_key runs in that instead.

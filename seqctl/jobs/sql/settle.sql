@@ -24,6 +24,10 @@ set claims = abs(claims) + 1, lease_until = null,
 where id = any(:ids) and claims = (:changes::jsonb -> id::text ->> 'token')::bigint
 returning id::text;
 
+-- name: seize
+-- Precedes the delete of jobs that must go whoever holds them: it gives them a token that only that delete has.
+update seqctl.jobs set claims = :token where id = any(:ids) and state || '' = any(:states);
+
 -- name: renew
 -- Skips a row that is being settled, so that a worker's renewal can never deadlock with its own settle.
 update seqctl.jobs

@@ -186,9 +186,8 @@ class RedisDeadLetters(DeadLetters):
                 left = self._rejoin(queue, holder)  # a killed editor may have left the list in two parts
                 while left > 0 and done < total:
                     if not self._lock(queue, holder):
-                        left = self._rejoin(
-                            queue, holder
-                        )  # another editor took a turn while this one stalled
+                        # Another editor took a turn while this one stalled.
+                        left = self._rejoin(queue, holder)
                     entries = self._client.script("dead_front", queue, min(batch.size, most, left), MAX_BYTES)
                     if not entries:
                         break

@@ -93,9 +93,8 @@ class RedisDriver(Driver):
         return now * 1000, {queue: int(at * 1000) for queue, at in times.items()}
 
     def normalize_ids(self, ids: Iterable[str]) -> list[str]:
-        return [
-            id for id in ids if id.isprintable()
-        ]  # as they are: older versions of open-sequence did not pad
+        # Ids are not padded here, because older versions of open-sequence stored them unpadded.
+        return [id for id in ids if id.isprintable()]
 
     def discard(self, ids: Sequence[str]) -> int:
         deleted = self.settle_and_read(Changes(delete=dict.fromkeys(ids, ANY_TOKEN)), [])[0]

@@ -14,7 +14,10 @@ from seqctl.records import Origin, Scope, sql_id_advice
 
 
 def spacing(db: Database) -> int:
-    """Microseconds between the due times of a batch, which keep it in order. A test's clock would not pass them."""
+    """Microseconds between the due times of a batch, which keep it in order.
+
+    Zero under a test's frozen clock, or the later messages would never become due.
+    """
     return 0 if db.clock else 1
 
 

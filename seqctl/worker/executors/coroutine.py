@@ -41,7 +41,7 @@ class CoroutineExecutor:
 
     def _respawn_cancelled(self, attempts: Sequence[Attempt]) -> None:
         """Code that cancels every task on the loop also cancels those that had not begun, and these never end."""
-        if not_begun := [attempt for attempt in attempts if not attempt.started_at]:
+        if not_begun := [a for a in attempts if not a.started_at and a.task.cancelled()]:
             self._spawn(not_begun)
 
     def _spawn_resumed(self, attempt: Attempt, awaitable: Awaitable[Any]) -> None:
@@ -51,9 +51,8 @@ class CoroutineExecutor:
 
     def _cancel(self, attempt: Attempt) -> None:
         if attempt.task is not None:
-            self._loop.loop.call_soon(
-                attempt.task.cancel
-            )  # after its first step, so that `_run` always ends it
+            # Cancel only after the task's first step, so that `_run` always ends the attempt.
+            self._loop.loop.call_soon(attempt.task.cancel)
 
     async def _run(self, attempt: Attempt, awaitable: Awaitable[Any] | None = None) -> None:
         try:

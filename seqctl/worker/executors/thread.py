@@ -33,9 +33,8 @@ class ThreadExecutor:
         except BaseException as error:
             self._on_end(attempt, None, error)
             return
-        if result is not None and is_awaitable(
-            result
-        ):  # from a lambda, or a decorator that hides an async function
+        # A lambda, or a decorator that hides an async function, returns an awaitable.
+        if result is not None and is_awaitable(result):
             self._coroutines.resume(attempt, result)
         else:
             self._on_end(attempt, result, None)

@@ -20,9 +20,8 @@ class ThreadPool(Generic[T]):
         self._run = run
         self._items: deque[T] = deque()
         self._idle: list[threading.Lock] = []
-        self._waking = (
-            threading.Lock()
-        )  # held from waking or starting a thread until that thread looks at the items
+        # Held from waking or starting a thread until that thread looks at the items.
+        self._waking = threading.Lock()
         self._closed = False
 
     def submit(self, items: Iterable[T]) -> None:

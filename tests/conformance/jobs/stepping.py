@@ -18,7 +18,7 @@ class Stepper:
 
     def __init__(self, app, types, *, name="worker", queues=None):
         self.online, self.notes = True, []
-        self._clock, self._maintenance_is_due = app.stores.db.clock, True
+        self._maintenance_is_due = True
         handlers = [
             Handler(
                 kind=JOBS,
@@ -71,9 +71,9 @@ class Stepper:
         self.refresh()
         jobs = []
         while len(jobs) < count:
-            jobs += self.step(count - len(jobs), queue=queue).claimed
-            due_at = self.source.next_due_at([queue])
-            if due_at is None or due_at > self._clock():
+            poll = self.step(count - len(jobs), queue=queue)
+            jobs += poll.claimed
+            if poll.wait_s != 0:
                 break
         return jobs
 

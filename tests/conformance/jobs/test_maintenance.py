@@ -8,7 +8,7 @@ import pytest
 
 from seqctl import App, NonRetryableError
 from seqctl.monitor.findings import Examiner
-from seqctl.monitor.overview import look
+from seqctl.monitor.overview import read_overview
 from tests.conformance.jobs.stepping import LEASE_MS, sql
 from tests.support.waiting import wait_for
 
@@ -56,7 +56,9 @@ def test_an_error_in_maintenance_stops_no_work_and_is_a_finding(app, db_dsn):
 
     def findings():
         return [
-            f.text for f in Examiner(app.stores).examine(look(app.stores)).findings if "keep it" in f.text
+            f.text
+            for f in Examiner(app.stores).examine(read_overview(app.stores)).findings
+            if "keep it" in f.text
         ]
 
     with running(app):
@@ -95,3 +97,22 @@ def test_expiry_and_recovery_do_not_hold_every_payload_at_once(app, harness, wor
     tracemalloc.stop()
     assert peak < 70_000_000
     assert harness.jobs() == [] and sizes == [1_000_000] * count * is_heard
+
+
+def test_a_drain_waits_for_a_job_behind_an_expired_holder_of_its_key(app, harness, worker):
+    w = worker("t")
+    app.enqueue("t", order_key="k", ttl_ms=10, base_delay_ms=20)
+    behind = app.enqueue("t", order_key="k")
+    w.fail(*w.claim())
+    harness.clock.advance(10)
+    w.source.refresh()
+    assert w.step(1).claimed == [] and w.source.has_work()
+    (job,) = w.claim()
+    assert job.id == behind and w.complete(job) and not w.source.has_work()
+
+
+def test_a_drain_waits_for_a_keyed_job_that_no_worker_has_seen(app, worker):
+    w = worker("t")
+    assert w.claim() == [] and not w.source.has_work()
+    app.enqueue("t", order_key="k")
+    assert w.source.has_work()

@@ -142,7 +142,7 @@ def test_different_keys_and_queues_run_in_parallel(app, worker):
     assert ids(w.claim(queue="other")) == [elsewhere]
 
 
-def test_the_next_job_of_a_key_starts_in_the_exchange_that_settles_the_last(app, worker):
+def test_the_next_job_of_a_key_starts_in_the_round_trip_that_settles_the_last(app, worker):
     w = worker("t")
     of_key = app.enqueue_many("t", range(3), order_key="k")
     running = w.claim()

@@ -124,7 +124,8 @@ def do_everything(app, clock, w):
         jobs = w.step(5, jobs).claimed
     w.complete(*w.claim(queue="mail"))
     assert app.remove(behind)
-    store.db.run(store.queries("any_active", queues=["default"], types=["a"]))
+    store.db.run(store.queries("seize", ids=[int(behind)], states=["ready"], token=-1))
+    assert not Claims(store.db, {"b": "default"}, "worker", LEASE_MS).any_left(["default"], online=True)
 
 
 @pytest.mark.parametrize("statistics", ["fresh", "of an empty table", "of one row"])

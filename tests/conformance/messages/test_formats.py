@@ -47,7 +47,7 @@ def redis(redis_dsn, redis_server):
         yield client
 
 
-def look(stores):
+def read_overview(stores):
     """Every call that only reads."""
     stores.layout()
     driver = stores.driver
@@ -100,7 +100,7 @@ def test_a_role_that_may_only_select_can_look(sql, postgres_dsn):
     relations = sql(RELATIONS).fetchall()
     for dsn in (postgres_dsn, postgres_dsn.replace("postgres@", "onlooker@")):
         with closing(Stores(Settings(dsn))) as stores:
-            counts, *rest = look(stores)
+            counts, *rest = read_overview(stores)
             assert (counts["q"].depth, counts["q"].dead) == (1, 1)
             assert rest == [[1], ["1"], [2], {"messages": {}, "jobs": {}}]
     with closing(stores), pytest.raises(StoreError, match=r"permission denied.*Use a role"):
@@ -165,7 +165,7 @@ def test_looking_at_redis_writes_nothing(redis, redis_dsn):
     plant(redis, "2", None)
     written = redis.info()["rdb_changes_since_last_save"]
     with closing(Stores(Settings(backend="redis", redis_dsn=redis_dsn))) as stores:
-        assert look(stores)[1] == [1]
+        assert read_overview(stores)[1] == [1]
     assert redis.info()["rdb_changes_since_last_save"] == written
 
 
