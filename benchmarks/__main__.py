@@ -11,7 +11,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import backlog, compare, endurance, handlers, oncall, transactions, wide
+from benchmarks import backlog, compare, endurance, handlers, oncall, parts, transactions, wide
 from benchmarks.catalog import PEERS, SEQCTL_WORK, seqctl_on
 from benchmarks.report import Report
 from benchmarks.trial import ROOT, servers
@@ -24,6 +24,7 @@ SUITES = {
     "handlers": handlers,
     "oncall": oncall,
     "transactions": transactions,
+    "parts": parts,
     "endurance": endurance,
 }
 

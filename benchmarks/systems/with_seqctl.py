@@ -5,6 +5,7 @@ import json
 import sqlite3
 from collections import defaultdict
 from dataclasses import dataclass
+from importlib import import_module
 
 from benchmarks.systems.workload import SPEC, handle, mark, produce
 from seqctl import App, Job, NonRetryableError, Rate, RetryAfterError
@@ -72,6 +73,8 @@ def register():
     if SPEC.get("stuck_types"):
         app.job("stuck", queue="q0")(stuck)
         app.job("rationed", queue="q0", rate=Rate(max=1, per_ms=HOUR_MS))(stuck)
+    if part := SPEC.get("without"):
+        getattr(import_module("benchmarks.systems.without"), part)()
     if SPEC.get("listener"):
         app.on("completed")(lambda event: None)
     if SPEC.get("sweep"):

@@ -20,7 +20,7 @@ from seqctl.db.queries import Query, Rows, Statement
 from seqctl.db.schema import MIGRATION
 from seqctl.errors import StoreError
 
-_TIMEOUT_S = 10
+REPLY_TIMEOUT_S = 10
 _REPORT_TIMEOUT_S = 120
 _MAX_TIMEOUT_S = 600
 _MIGRATION_TIMEOUT_S = 86_400  # TCP keepalives still find a server that has gone
@@ -77,7 +77,7 @@ class Postgres(Database):
     def _connect(self) -> Pipeline:
         pipeline = Pipeline(self.params, self.label)
         if self._listen and not pipeline.pooled:
-            pipeline.run([(self._listen, [])], _TIMEOUT_S)
+            pipeline.run([(self._listen, [])], REPLY_TIMEOUT_S)
             pipeline.listening = True
             self._hints.add("")
         return pipeline
@@ -108,7 +108,7 @@ class Postgres(Database):
             results = iter(pipeline.run(bound, timeout, begin=begin, commit=commit))
             return [next(results) if query.sql else [] for query, _ in statements]
         finally:
-            if (allowance := 4 * (time.monotonic() - began)) > _TIMEOUT_S and not last.report:
+            if (allowance := 4 * (time.monotonic() - began)) > REPLY_TIMEOUT_S and not last.report:
                 self._timeouts[last] = min(allowance, _MAX_TIMEOUT_S)
 
     def _run(self, statements: Sequence[Statement]) -> list[Rows]:
@@ -198,7 +198,7 @@ class Postgres(Database):
 def _usual_timeout_s(query: Query) -> float:
     if query.report:
         return _MIGRATION_TIMEOUT_S if query.name == MIGRATION else _REPORT_TIMEOUT_S
-    return _TIMEOUT_S
+    return REPLY_TIMEOUT_S
 
 
 def _close_all(idle: list[Pipeline]) -> None:

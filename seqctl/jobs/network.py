@@ -9,7 +9,7 @@ from seqctl.errors import InvalidInputError
 from seqctl.policy.outcomes import describe
 
 _TIMEOUT_S = 3
-_FRESH_S = 0.25
+FRESH_S = 0.25
 
 
 class NetworkMonitor(Protocol):
@@ -67,7 +67,7 @@ class Probe:
             raise InvalidInputError(
                 "Give probe in [network] a URL with no user or password, and percent-encode spaces and accents."
             )
-        self._looked_at = -_FRESH_S
+        self._looked_at = -FRESH_S
         self._every_s = every_ms / 1000
         self._online = True
         self._listeners: list[Callable[[], None]] = []
@@ -90,7 +90,7 @@ class Probe:
 
     def recheck(self) -> None:
         """Probe now, after a failure: a job could use all its attempts between two regular probes."""
-        if self._online and time.monotonic() - self._looked_at > _FRESH_S:
+        if self._online and time.monotonic() - self._looked_at > FRESH_S:
             self._look()
 
     def _look(self) -> None:

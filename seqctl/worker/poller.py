@@ -114,8 +114,7 @@ class Poller:
     def _linger(self, started: int, round_trip_s: float) -> None:
         """Give quick handlers a moment to end together, or each straggler would cost a round trip."""
         count = min(len(self.held.attempts), len(self._completions) + started)
-        if _MAX_LINGER_S:
-            self._completions.linger(count, min(round_trip_s, _MAX_LINGER_S))
+        self._completions.linger(count, min(round_trip_s, _MAX_LINGER_S))
 
     def _dispatch(self, poll: Poll, took_s: float) -> None:
         claimed = poll.claimed

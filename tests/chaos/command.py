@@ -117,7 +117,7 @@ def run():
     if any(argument.startswith("postgresql://") for argument in sys.argv):
         from seqctl.db import postgres  # slow to import
 
-        postgres._TIMEOUT_S = shape.SILENCE_TIMEOUT_S
+        postgres.REPLY_TIMEOUT_S = shape.SILENCE_TIMEOUT_S
     if plan.get("sabotage") == "arrival records":
         forget_arrivals()
     with ExitStack() as stack:

@@ -23,7 +23,7 @@ match os.environ.get("SABOTAGE"):
     case "key lock":
         queries.load_queries("jobs", "postgres").texts["lock_keys"] = "select 1"
 
-postgres._TIMEOUT_S = shape.SILENCE_TIMEOUT_S
+postgres.REPLY_TIMEOUT_S = shape.SILENCE_TIMEOUT_S
 sqlite3.connect = full_file.connector(Path.cwd())
 book = ledger.Writer()
 asked_at = {}

@@ -52,7 +52,7 @@ def test_a_dropped_listener_is_replaced_without_a_busy_loop(rig, proxy):
 @every_server
 def test_connections_that_have_gone_silent_are_replaced(rig, proxy):
     dsn = proxy.route(rig.dsn) + "?socket_timeout=1" * (rig.store == "redis")
-    worker = rig.start(dsn=dsn, patches={"seqctl.db.postgres._TIMEOUT_S": 1})
+    worker = rig.start(dsn=dsn, patches={"seqctl.db.postgres.REPLY_TIMEOUT_S": 1})
     works(rig, "before")
     proxy.half_open()
     works(rig, "after")

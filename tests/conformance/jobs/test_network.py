@@ -147,7 +147,7 @@ def test_a_tcp_probe_is_online_while_its_port_accepts():
 
 
 def test_the_probe_in_the_settings_holds_jobs_and_looks_again_after_a_failure(server, dsn, monkeypatch):
-    monkeypatch.setattr(network, "_FRESH_S", 0)
+    monkeypatch.setattr(network, "FRESH_S", 0)
     Path("seqctl.toml").write_text(f'[network]\nprobe = "{server.url}"')
     app, starts = App(), []
 

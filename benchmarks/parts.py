@@ -1,0 +1,54 @@
+"""What each of the worker's hand-made parts is worth: the same drain with it and without it."""
+
+from benchmarks import measures
+from benchmarks.trial import Trial
+
+# Each part is a function in systems/without.py, with the loads on which it should matter: (load, items, settings).
+CASES = {
+    "lingering": [
+        ("concurrency 3", 10_000, {"concurrency": 3}),
+        ("concurrency 10", 30_000, {"concurrency": 10}),
+    ],
+    "split_claims": [
+        ("concurrency 2,000", 100_000, {}),
+        ("concurrency 2,000, 1 ms of network", 100_000, {"delay_ms": 1}),
+    ],
+    "slow_split_claims": [
+        ("50 ms handlers, concurrency 100", 6000, {"concurrency": 100, "handler": "waiting"}),
+    ],
+    "pipeline": [
+        ("concurrency 3", 10_000, {"concurrency": 3}),
+        ("concurrency 2,000", 100_000, {}),
+    ],
+    "thread_pool": [
+        ("concurrency 3", 10_000, {"concurrency": 3, "handler": "threaded"}),
+        ("concurrency 2,000", 100_000, {"handler": "threaded"}),
+    ],
+}
+
+
+def drain(system, n, spec):
+    with Trial(system, **spec) as trial:
+        return measures.drain(trial, n)
+
+
+def run(args, report):
+    for system in args.ours:
+        if (system.store, system.kind) != ("postgres", "jobs"):
+            continue
+        for part in args.cases:
+            for load, n, spec in CASES[part]:
+                ours, other = (
+                    report.median(f"{part}, {load}, without {without}", drain, system, args.n or n, spec | {"without": without})[
+                        "per_s"
+                    ]
+                    for without in (None, part)
+                )
+                row = {
+                    "Part": part,
+                    "Load": load,
+                    "With it": ours,
+                    "Without": other,
+                    "Times as fast": ours / other,
+                }
+                report.add("Jobs a second from Postgres", row)
