@@ -38,17 +38,10 @@ def run(args, report):
             continue
         for part in args.cases:
             for load, n, spec in CASES[part]:
-                ours, other = (
-                    report.median(f"{part}, {load}, without {without}", drain, system, args.n or n, spec | {"without": without})[
-                        "per_s"
-                    ]
-                    for without in (None, part)
-                )
-                row = {
-                    "Part": part,
-                    "Load": load,
-                    "With it": ours,
-                    "Without": other,
-                    "Times as fast": ours / other,
-                }
+                label, n = f"{load}, {n} jobs, {spec.get('handler', 'plain')}", args.n or n
+                ours = report.median(label, drain, system, n, spec)["per_s"]
+                other = report.median(f"{label}, no {part}", drain, system, n, spec | {"without": part})[
+                    "per_s"
+                ]
+                row = {"Part": part, "Load": load, "With it": ours, "Without": other, "Ratio": ours / other}
                 report.add("Jobs a second from Postgres", row)

@@ -238,22 +238,26 @@ class App:
 
     def send(self, queue: str, payload: Any = None, *, delay_ms: Duration = 0, conn: Any = None) -> str:
         """Send a message and return its id. On Postgres and SQLite, `conn` makes it part of that transaction."""
-        return self.driver.send(queue, payload, delay_ms=delay_ms, conn=conn)
+        client = self.client
+        return client.send(client.new_message(queue, payload, delay_ms), conn)[0]
 
     def send_many(
         self, queue: str, payloads: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None
     ) -> list[str]:
-        return self.driver.send_many(queue, payloads, delay_ms=delay_ms, conn=conn)
+        client = self.client
+        return client.send(client.new_messages(queue, payloads, delay_ms), conn)
 
     async def asend(
         self, queue: str, payload: Any = None, *, delay_ms: Duration = 0, conn: Any = None
     ) -> str:
-        return (await self.driver.asend_many(queue, [payload], delay_ms=delay_ms, conn=conn))[0]
+        client = self.client
+        return (await client.asend(client.new_message(queue, payload, delay_ms), conn))[0]
 
     async def asend_many(
         self, queue: str, payloads: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None
     ) -> list[str]:
-        return await self.driver.asend_many(queue, payloads, delay_ms=delay_ms, conn=conn)
+        client = self.client
+        return await client.asend(client.new_messages(queue, payloads, delay_ms), conn)
 
     # Working
 

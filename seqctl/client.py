@@ -1,9 +1,9 @@
-"""The one way in which jobs are enqueued and answered: for the library, the command line and schedules."""
+"""The one way in which work is enqueued, sent and answered: for the library, the command line and schedules."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from seqctl.db.database import Plan
 from seqctl.db.notifications import JOBS_CHANNEL
@@ -12,6 +12,8 @@ from seqctl.job import Job
 from seqctl.jobs.enqueue import Enqueued, NewJobs, check_together, order_keys, plan_enqueue
 from seqctl.jobs.events import Event
 from seqctl.jobs.row import ACTIVE, JobRow
+from seqctl.messages.driver import micros
+from seqctl.options import Duration
 from seqctl.policy import payloads
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.ids import row_id
@@ -26,8 +28,19 @@ _DETACH_WAIT_S = 2
 _DETACH_POLL_S = 0.02
 
 
+class NewMessages(NamedTuple):
+    queue: str
+    raws: Sequence[bytes]
+    delay_us: int
+
+
+def _listed(values: Iterable[Any]) -> Any:
+    """Text or a dict is passed on as it is, to be refused as "not a list"."""
+    return values if isinstance(values, list | str | bytes | dict) else list(values)
+
+
 class Client:
-    """Enqueueing has two steps: a `new_` method checks everything and does no I/O, then `enqueue` stores it."""
+    """There are two steps: a `new_` method checks everything and does no I/O, then `enqueue` or `send` stores it."""
 
     def __init__(self, stores: Stores, settings: Settings, registry: HandlerRegistry) -> None:
         self.stores = stores
@@ -38,8 +51,7 @@ class Client:
         return self._checked(type, [payloads.encode(payload)], [payload], options)
 
     def new_jobs(self, type: str, values: Iterable[Any], options: Mapping[str, Any]) -> NewJobs:
-        # Text or a dict is passed on as it is, to be refused as "not a list".
-        many: Any = values if isinstance(values, list | str | bytes | dict) else list(values)
+        many = _listed(values)
         return self._checked(type, payloads.encode_all(many), many, options)
 
     def new_encoded_jobs(self, type: str, raws: Sequence[bytes], options: Mapping[str, Any]) -> NewJobs:
@@ -86,6 +98,26 @@ class Client:
                 payload = jobs.values[index] if jobs.values else payloads.readable(raw)
                 store.events.emit(Event("enqueued", Job(NoAttempt(row), payload)))
         return enqueued
+
+    def new_message(self, queue: str, payload: Any, delay_ms: Duration) -> NewMessages:
+        return self._checked_messages(queue, [payloads.encode(payload, allow_nul=False)], [payload], delay_ms)
+
+    def new_messages(self, queue: str, values: Iterable[Any], delay_ms: Duration) -> NewMessages:
+        many = _listed(values)
+        return self._checked_messages(queue, payloads.encode_all(many, allow_nul=False), many, delay_ms)
+
+    def _checked_messages(
+        self, queue: str, raws: Sequence[bytes], values: Sequence[Any], delay_ms: Duration
+    ) -> NewMessages:
+        if consumer := self.registry.consumers.get(check("queue", queue)):
+            consumer.function.check(raws, f"the consumer of {queue!r}", values)
+        return NewMessages(queue, raws, micros("delay_ms", delay_ms))
+
+    def send(self, messages: NewMessages, conn: Any = None) -> list[str]:
+        return self.stores.driver.insert(*messages, conn)
+
+    async def asend(self, messages: NewMessages, conn: Any = None) -> list[str]:
+        return await self.stores.driver.ainsert(*messages, conn)
 
     def complete(self, id: str, external_id: str | None) -> bool:
         return self._answer(id, external_id, lambda row: COMPLETED)

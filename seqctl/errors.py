@@ -1,6 +1,7 @@
 """What seqctl raises, and what a handler raises to steer its retries."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 
 
 class SeqctlError(Exception):
@@ -65,7 +66,9 @@ class RetryAfterError(Exception):
     `None`, which `parse_retry_after` gives for a missing header, means the usual backoff.
     """
 
-    def __init__(self, delay_ms: float | None, message: str | None = None) -> None:
+    def __init__(self, delay_ms: float | timedelta | None, message: str | None = None) -> None:
+        if isinstance(delay_ms, timedelta):
+            delay_ms = delay_ms.total_seconds() * 1000
         if delay_ms is not None and (not isinstance(delay_ms, int | float) or delay_ms != delay_ms):
             raise TypeError(f"RetryAfterError takes a number of milliseconds, not {delay_ms!r}")
         super().__init__(delay_ms, message)

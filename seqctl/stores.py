@@ -127,10 +127,13 @@ class Stores:
             self.driver.dead.now()
 
     def prepare(self, *, upgrade: bool = False) -> bool:
-        """Create the tables. Older ones are an error, unless `upgrade`. Returns whether anything changed."""
+        """Create the tables. Returns whether anything changed.
+
+        Older tables, or a missing folder, are an error unless `upgrade`, which is for `init`.
+        """
         changed = False
         if self.db:
-            self.db.create()
+            self.db.create(folders=upgrade)
             self._layout = None
             changed = schema.migrate(self.db, messages=self.messages_in_db, upgrade=upgrade)
         if upgrade and not self.messages_in_db:

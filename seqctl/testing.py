@@ -3,10 +3,12 @@
 import math
 import time
 from dataclasses import replace
+from datetime import timedelta
 from itertools import chain
 from typing import Any, Self
 
 from seqctl.app import App
+from seqctl.options import Duration
 from seqctl.records import Scope
 from seqctl.worker.log import Log
 
@@ -20,8 +22,8 @@ class FakeClock:
     def __call__(self) -> int:
         return self._now
 
-    def advance(self, ms: float) -> None:
-        self._now += round(ms * 1000)
+    def advance(self, ms: Duration) -> None:
+        self._now += round(ms.total_seconds() * 1e6 if isinstance(ms, timedelta) else ms * 1000)
 
 
 class Harness:
@@ -29,6 +31,7 @@ class Harness:
 
     Delays, backoffs, rate limits and schedules follow the fake clock; timeouts follow the real one. Pass
     `db_dsn` (and `backend`, `redis_dsn`) to use a test store instead, such as one with tables for row checks.
+    Its tables are created or upgraded.
     """
 
     def __init__(self, app: App, **store: str) -> None:
@@ -56,7 +59,7 @@ class Harness:
         times = [at for poller in worker.pollers if (at := poller.source.next_due_at()) is not None]
         return max(0, min(times) - self.clock()) / 1000 if times else None
 
-    def advance(self, ms: float) -> None:
+    def advance(self, ms: Duration) -> None:
         """Move the clock on, and run what is then due."""
         self.clock.advance(ms)
         self.run()

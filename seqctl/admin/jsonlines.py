@@ -44,7 +44,7 @@ def _parsed(file: IO[bytes], name: str, parse: Callable[[Any], T]) -> Iterator[t
     for number, line in _lines(file, name):
         seen += 1
         try:
-            value = payloads.parse(line)
+            value = payloads.parse_typed(line)
             yield parse(value), len(line)
         except InvalidInputError as error:
             raise InvalidInputError(

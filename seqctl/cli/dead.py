@@ -122,7 +122,7 @@ def edit(
     """
     _, store = _open()
     letter: DeadLetter = KIND.one(store, id)
-    with editing.new_payload(letter, payload, KIND.command, allow_nul=False) as raw:
+    with editing.new_payload(letter, payload, KIND.command, ["--requeue"] * requeue, allow_nul=False) as raw:
         replace_payload(store, letter, raw)
     with editing.after_edit(f"dead letter {letter.id}"):
         requeued = requeue and bool(sum(store.retry(Scope([letter.number], letter.queue))))

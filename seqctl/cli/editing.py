@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +16,7 @@ import msgspec
 import typer
 
 from seqctl.cli import inputs, output
+from seqctl.cli.advice import on_store
 from seqctl.errors import InvalidInputError, SeqctlError
 from seqctl.policy import payloads
 from seqctl.records import Record
@@ -58,8 +59,13 @@ def _run(command: list[str]) -> int:
 
 
 @contextmanager
-def new_payload(record: Record, given: str | None, command: str, *, allow_nul: bool) -> Iterator[bytes]:
-    """The payload for the block to store. If that fails, the edited text stays in a file, and the user is told."""
+def new_payload(
+    record: Record, given: str | None, command: str, then: Sequence[str], *, allow_nul: bool
+) -> Iterator[bytes]:
+    """The payload for the block to store. If that fails, the edited text stays in a file, and the user is told.
+
+    `then` is the flags of the edit that the suggested command must repeat.
+    """
     if given is not None:
         yield payloads.encode(inputs.one_payload(given), allow_nul=allow_nul)
         return
@@ -75,14 +81,15 @@ def new_payload(record: Record, given: str | None, command: str, *, allow_nul: b
             raise SeqctlError(f"The editor ended with status {code}, so nothing changed.")
         if after == before:
             raise SeqctlError("The payload was not edited, so nothing changed.")
-        yield payloads.encode(payloads.parse(after.removeprefix(b"\xef\xbb\xbf")), allow_nul=allow_nul)
+        yield payloads.encode(payloads.parse_typed(after.removeprefix(b"\xef\xbb\xbf")), allow_nul=allow_nul)
     except BaseException:
         if after == before and path.exists() and path.read_bytes() == before:
             path.unlink()
         elif path.exists():
+            again = on_store(shlex.join(["seqctl", command, "edit", record.id, "-", *then]))
             output.say(
                 f"Your edit is kept in {name}. To store that file:",
-                (f"  seqctl {command} edit {shlex.quote(record.id)} - < {shlex.quote(name)}", output.COMMAND),
+                (f"  {again} < {shlex.quote(name)}", output.COMMAND),
             )
         raise
     path.unlink()

@@ -4,7 +4,6 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +11,8 @@ import typer
 from typer.core import TyperGroup
 
 from seqctl.cli import output, streams
+from seqctl.cli.invocation import Given
+from seqctl.cli.invocation import given as given
 from seqctl.errors import InvalidInputError, UnreachableError, suggestion
 
 if TYPE_CHECKING:
@@ -27,21 +28,6 @@ AppFlag = Annotated[str | None, typer.Option(metavar="A", help="Your App, as mod
 ConcurrencyFlag = Annotated[
     int | None, typer.Option(metavar="N", help="Handlers at once, per queue (SEQ_CONCURRENCY).")
 ]
-
-
-@dataclass
-class Given:
-    """What this run of the program was given."""
-
-    arguments: Sequence[str] = ()
-    settings: dict[str, Any] = field(default_factory=dict)
-    json: bool = False
-    debug: bool = False
-    exit_hard: bool = False  # skip Python's clean-up, which would wait for the threads of handlers
-    before_exit: Callable[[], None] = lambda: None
-
-
-given = Given()
 
 
 def reset(arguments: Sequence[str]) -> None:

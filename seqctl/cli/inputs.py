@@ -59,9 +59,9 @@ def one_payload(text: str) -> Any:
             raise InvalidInputError(
                 "The payload is over the limit of 1 MiB. For many payloads, use --file -."
             )
-        return payloads.parse(raw.removeprefix(b"\xef\xbb\xbf"))
+        return payloads.parse_typed(raw.removeprefix(b"\xef\xbb\xbf"))
     try:
-        return payloads.parse(text)
+        return payloads.parse_typed(text)
     except InvalidInputError as error:
         advice = """ Quote it for the shell, like '{"n": 7}' or '"text"'.""" if "JSON:" in str(error) else ""
         raise InvalidInputError(f"{error}{advice}") from None

@@ -11,6 +11,7 @@ from seqctl.admin import changes
 from seqctl.admin.edit import replace_payload
 from seqctl.app import App
 from seqctl.cli import changing, editing, flags, inputs, output, records, selecting, views
+from seqctl.cli.advice import on_store
 from seqctl.cli.output import BAD, DIM, WARN
 from seqctl.cli.writes import Write, report, write_flags
 from seqctl.db.file_loads import Batches, FileLoad
@@ -204,7 +205,9 @@ def why(id: Id) -> None:
     job: JobRecord = KIND.one(store, id)
     found = reasons(app.stores, job)
     if flags.given.json:
-        listed = [{"reason": reason.code, "text": reason.text, "command": reason.command} for reason in found]
+        listed = [
+            {"reason": r.code, "text": r.text, "command": r.command and on_store(r.command)} for r in found
+        ]
         output.show_json({"id": job.id, "state": job.state, "reasons": listed})
     else:
         lines = [line for reason in found for line in views.advice(reason.text, reason.command, WARN)]
@@ -252,7 +255,7 @@ def edit(
         )
     if retry and job.state != "failed":
         raise SeqctlError(f"Job {job.id} is {job.state}, not failed, so nothing changed. Leave out --retry.")
-    with editing.new_payload(job, payload, KIND.command, allow_nul=True) as raw:
+    with editing.new_payload(job, payload, KIND.command, ["--retry"] * retry, allow_nul=True) as raw:
         replace_payload(store, job, raw)
     with editing.after_edit(f"job {job.id}"):
         retried = retry and bool(sum(store.retry(Scope([job.number]))))

@@ -8,8 +8,10 @@ import typer
 
 from seqctl.admin.move import Move
 from seqctl.cli import flags, output
+from seqctl.cli.advice import on_store
 from seqctl.cli.progress import run_batches
 from seqctl.cli.writes import Write, report
+from seqctl.errors import MissingTablesError
 from seqctl.monitor import names
 from seqctl.policy.text import plural
 from seqctl.stores import Stores
@@ -18,7 +20,13 @@ from seqctl.stores import Stores
 def move(queues: Sequence[str], to: str, write: Write, *, wait_ms: float, force: bool) -> None:
     app = flags.connect(messages=True)
     with closing(Stores.for_messages_at(to, app.settings)) as target:
-        target.layout()
+        try:
+            target.layout()
+            target.driver.dead.ledger.require("Moves")
+        except MissingTablesError as error:  # the `init` that it suggests is for the target
+            raise MissingTablesError(
+                on_store(str(error), {"db_dsn": to, "backend": target.backend})
+            ) from None
         moving = Move(app.stores, target, queues, force=force)
         for queue in queues:
             names.require(app.stores, app.settings, queue=queue)

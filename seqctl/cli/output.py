@@ -8,6 +8,7 @@ from itertools import chain
 from typing import IO, TYPE_CHECKING, Any
 
 from seqctl.cli import streams
+from seqctl.cli.advice import on_store
 from seqctl.db.batches import by_weight
 from seqctl.policy.text import printable, redact
 
@@ -87,11 +88,11 @@ def say(*lines: Line) -> None:
 
 
 def hint(text: str) -> None:
-    say(*((line, DIM) for line in wrapped(text)))
+    say(*((line, DIM) for line in wrapped(on_store(text))))
 
 
 def fail(message: str) -> None:
-    first, *rest = redact(message).split("\n")
+    first, *rest = on_store(redact(message)).split("\n")
     say([("Error: ", BAD), first], *rest)
 
 

@@ -9,6 +9,7 @@ import typer
 
 from seqctl.admin.move import WAIT_MS
 from seqctl.admin.purge import Purge
+from seqctl.admin.reading import read_in_batches
 from seqctl.cli import flags, inputs, moving, output, views
 from seqctl.cli.progress import run_batches
 from seqctl.cli.watch import Watch, watch
@@ -220,14 +221,16 @@ def read(
     app = flags.connect(messages=True)
     if hide_ms is None:
         hide_ms = consumers.consumer_options(queue, app.settings.queues.get(queue, {}))["visibility_ms"]
-    if not (messages := app.driver.read(queue, hide_ms, count)):
+    reading = read_in_batches(app.driver, queue, hide_ms, count)
+    if not (first := list(islice(reading, 1))):
         names.require(app.stores, app.settings, queue=queue)
         output.say(f"No message of {queue} is visible.")
+    messages = chain(first, reading)
     if flags.given.json:
         output.show_json_array(
             {"id": m.id, "queue": m.queue, "payload": m.payload, "read_count": m.read_count} for m in messages
         )
-    elif messages:
+    elif first:
         rows = ([m.id, str(m.read_count), views.payload(to_json(m.payload))] for m in messages)
         output.show(output.table(["ID", "READS", "PAYLOAD"], rows, right=["READS"]))
 

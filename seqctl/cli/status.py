@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqctl.cli import flags, output, views
+from seqctl.cli.advice import on_store
 from seqctl.cli.output import DIM, Line
 from seqctl.cli.watch import Watch, watch
 from seqctl.monitor.findings import Diagnosis, Examiner
@@ -42,7 +43,9 @@ def status(live: Watch = False) -> None:
             "causes": [group.as_json() | {"of": of} for of, group in diagnosis.causes],
             "causes_sampled": bool(diagnosis.sampled),
             "schedules": [schedule.as_json() for schedule in overview.schedules],
-            "findings": [finding._asdict() for finding in diagnosis.findings],
+            "findings": [
+                f._asdict() | {"command": f.command and on_store(f.command)} for f in diagnosis.findings
+            ],
         }
 
     if live:
@@ -54,7 +57,7 @@ def status(live: Watch = False) -> None:
 
 
 def _more(count: int, command: str) -> list[Line]:
-    return [(f"and {count - _MOST_ROWS:,} more: {command}", DIM)] * (count > _MOST_ROWS)
+    return [(f"and {count - _MOST_ROWS:,} more: {on_store(command)}", DIM)] * (count > _MOST_ROWS)
 
 
 def _screen(overview: Overview, diagnosis: Diagnosis, trends: Trends | None) -> Iterator[Line]:

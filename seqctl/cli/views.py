@@ -6,6 +6,7 @@ from typing import Any
 
 from seqctl.admin.selection import Group
 from seqctl.cli import output
+from seqctl.cli.advice import on_store
 from seqctl.cli.output import BAD, DIM, GOOD, WARN, Line, Span
 from seqctl.monitor.overview import QueueRow
 from seqctl.monitor.trends import Trend
@@ -158,4 +159,8 @@ def causes(groups: Sequence[Group], now: int) -> Iterator[Line]:
 def advice(text: str, command: str | None, style: str) -> list[Line]:
     """A sentence, and under it the command to try."""
     first, *rest = output.wrapped(text, "  ", "* ")
-    return [[("*", style), first[1:]], *rest, *([(f"    {command}", output.COMMAND)] if command else [])]
+    return [
+        [("*", style), first[1:]],
+        *rest,
+        *([(f"    {on_store(command)}", output.COMMAND)] if command else []),
+    ]

@@ -20,6 +20,7 @@ from seqctl.monitor.findings import left_waiting
 from seqctl.monitor.probes import has_pending_jobs, has_pending_work
 from seqctl.policy.units import parse_duration
 from seqctl.settings import SET_BY_FLAGS, VARIABLES, load_settings, settings_path
+from seqctl.worker.error_reports import mask_error_reports
 from seqctl.worker.log import Log
 from seqctl.worker.options import WorkerOptions
 from seqctl.worker.output import ProcessOutput
@@ -145,6 +146,7 @@ def _open_log(supervised: bool) -> tuple[Log, int | None]:
     if sys.stderr is not sys.__stderr__:  # a program is running this command, and captures its output
         return Log(sys.stdout if as_json else sys.stderr, as_json=as_json), None
     output = ProcessOutput(as_json=as_json, relayed=supervised)
+    mask_error_reports()
     flags.given.before_exit = output.close
     atexit.register(output.close)  # before the app is imported, so that it runs after the app's own
     return Log(output.log, as_json=as_json, colour=colour), output.stdout

@@ -85,8 +85,8 @@ class Database(ABC):
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
-    def create(self) -> None:  # noqa: B027
-        """Make the database itself, where that is ours to do."""
+    def create(self, *, folders: bool = False) -> None:  # noqa: B027
+        """Make the database itself, where that is ours to do, and with `folders` those that lead to it."""
 
     def check_caller(self) -> None:  # noqa: B027
         """Call before writing through `conn=`. Raises if that connection's commit could be lost."""

@@ -73,14 +73,19 @@ class Sqlite(Database):
     def _connection(self) -> sqlite3.Connection | None:
         return self._guard.connection if self._guard else None
 
-    def create(self) -> None:
+    def create(self, *, folders: bool = False) -> None:
         """Make the file, private to its owner, with a write-ahead log."""
         if self.path is None:
             return
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if folders:  # otherwise a volume that is not mounted would get a second, empty store
+                self.path.parent.mkdir(parents=True, exist_ok=True)
             if not self.path.exists():  # closing a file would drop this process's locks on it
                 self.path.touch(0o600)
+        except FileNotFoundError:
+            raise UnreachableError(
+                f"Cannot create {self.label}: there is no such folder. Check the DSN, or run: seqctl init"
+            ) from None
         except OSError as error:
             raise UnreachableError(f"Cannot create {self.label}: {error.strerror}.") from None
         self._retry_while_locked(_pragma, "journal_mode = wal")

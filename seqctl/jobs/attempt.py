@@ -79,4 +79,7 @@ class JobAttempt(Attempt, kw_only=True):
         row, store = self.row, self.services.identity
         if int(row.id) <= store.last_v1_job_id and row.edited_at is None:
             return row.id  # a receiver may have seen this key from 0.1.0
-        return f"{store.id}-{row.id}-{blake2s(row.raw, digest_size=8).hexdigest()}"
+        # A store that is restored from a backup gives out ids again, so the time of the enqueue counts too.
+        return (
+            f"{store.id}-{row.id}-{blake2s(b'%d %b' % (row.created_at, row.raw), digest_size=8).hexdigest()}"
+        )

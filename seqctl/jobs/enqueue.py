@@ -1,5 +1,6 @@
 """Storing new jobs, as a plan that runs on our connection or on the caller's."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -86,14 +87,19 @@ def _plan_one(queries: Queries, jobs: NewJobs, params: dict[str, Any]) -> Plan[E
         for id, queue, _ in (yield before + insert)[-1]:
             return Enqueued([id], queue)
         # A job has the dedupe key. If it has finished by now, nothing is found here and we insert again.
-        (holders,) = yield [queries("find_duplicate", **params)]
-        for id, token, expired in holders:
+        (holders,) = yield [queries("find_duplicate", **params, running_id=_id_of_command(jobs.type))]
+        for id, token, gives_way in holders:
             # A job's own handler may enqueue its successor under the same key.
             own = _running_here(id, token, params["dedupe_key"])
-            if not (expired or own):
+            if not (gives_way or own):
                 return Enqueued([id], None)
             is_free = own and own.services.give_up_dedupe_key(own.row)
             before = [] if is_free else [queries("free_dedupe_key", id=int(id), token=token)]
+
+
+def _id_of_command(type: str) -> str | None:
+    """The id of the job of this type whose --exec command this process is, or was started by."""
+    return os.environ.get("SEQCTL_ID") if os.environ.get("SEQCTL_NAME") == type else None
 
 
 def _running_here(id: str, token: int, dedupe_key: str) -> JobAttempt | None:

@@ -16,7 +16,7 @@ from seqctl.records import common_fields, count_field
 def parse_job(document: dict[str, Any]) -> JobRecord:
     common = common_fields(document, "last_error", "failed_at", allow_nul=True)
     if "type" not in document:
-        raise InvalidInputError("The key 'type' is missing. For dead letters, use: seqctl dead import")
+        raise InvalidInputError("The key 'type' is missing. For dead letters, use `seqctl dead import`.")
     names = ("type", "priority", "requires_network", "order_key", "dedupe_key", "external_id")
     given = options.check_all({name: document.get(name) for name in names}, names)
     if (state := str(document.get("state")).lower()) not in STATES:

@@ -15,6 +15,7 @@ class MessageRow(WorkRow, frozen=True):
     """`attempt` is its read count."""
 
     was_lost: int = 0  # its previous read ended without an answer
+    created_at: float = 0  # in the backend's own unit
     due_at: int = 0  # when it had become visible, where the backend tells
 
 
@@ -34,6 +35,11 @@ class MessageAttempt(Attempt, kw_only=True):
     @property
     def idempotency_key(self) -> str:
         row, store = self.row, self.identity
-        key = f"message-{row.id}-{blake2s(row.queue.encode() + row.raw, digest_size=8).hexdigest()}"
-        # A receiver may have seen the key of an older message from 0.1.0, which sent no store id.
-        return key if number_of(row.id) <= store.last_v1_message_id else f"{store.id}-{key}"
+        if number_of(row.id) <= store.last_v1_message_id:  # a receiver may have seen this key from 0.1.0
+            return f"message-{row.id}-{_digest(row.queue.encode() + row.raw)}"
+        # A store that is restored from a backup gives out ids again, so the time of the send counts too.
+        return f"{store.id}-message-{row.id}-{_digest(f'{row.created_at} {row.queue} '.encode() + row.raw)}"
+
+
+def _digest(data: bytes) -> str:
+    return blake2s(data, digest_size=8).hexdigest()

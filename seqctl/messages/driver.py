@@ -72,7 +72,7 @@ class Changes(NamedTuple):
     archive: Mapping[str, tuple[int, str]] = {}
 
 
-def _micros(name: str, ms: Duration) -> int:
+def micros(name: str, ms: Duration) -> int:
     """Floored, and clamped at 0."""
     try:
         return int(options.check("delay_ms", 0 if isinstance(ms, int | float) and ms < 0 else ms)) * 1000
@@ -95,19 +95,13 @@ class Driver(ABC):
 
     def send(self, queue: str, payload: Any, *, delay_ms: Duration = 0, conn: Any = None) -> str:
         raws = [payloads.encode(payload, allow_nul=False)]
-        return self.insert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)[0]
+        return self.insert(options.check("queue", queue), raws, micros("delay_ms", delay_ms), conn)[0]
 
     def send_many(
         self, queue: str, many: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None
     ) -> list[str]:
         raws = payloads.encode_all(many, allow_nul=False)
-        return self.insert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)
-
-    async def asend_many(
-        self, queue: str, many: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None
-    ) -> list[str]:
-        raws = payloads.encode_all(many, allow_nul=False)
-        return await self.ainsert(options.check("queue", queue), raws, _micros("delay_ms", delay_ms), conn)
+        return self.insert(options.check("queue", queue), raws, micros("delay_ms", delay_ms), conn)
 
     def read(self, queue: str, visibility_ms: float | None = None, count: int = 1) -> list[Message]:
         """Hide up to `count` messages for `visibility_ms` (by default the queue's own), and return them."""
@@ -116,7 +110,7 @@ class Driver(ABC):
         if not isinstance(count, int | float) or not count < 2**31:
             raise InvalidInputError(f"count must be a number below {2**31:,}, not {str(count)[:40]}.")
         count = int(max(0, count))
-        wanted = Read(options.check("queue", queue), count, _micros("visibility_ms", visibility_ms))
+        wanted = Read(options.check("queue", queue), count, micros("visibility_ms", visibility_ms))
         if wanted.count <= 0:
             return []
         _, rows = self.settle_and_read(Changes(), [wanted], heed_pauses=False)
@@ -132,7 +126,7 @@ class Driver(ABC):
         return bool(self.archive_many([id], reason))
 
     def release_many(self, ids: Iterable[str], delay_ms: Duration = 0) -> int:
-        release = Release(ANY_TOKEN, _micros("delay_ms", delay_ms))
+        release = Release(ANY_TOKEN, micros("delay_ms", delay_ms))
         return len(
             self.settle_and_read(Changes(release=dict.fromkeys(self.normalize_ids(_ids(ids)), release)), [])[
                 0

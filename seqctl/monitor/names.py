@@ -4,6 +4,7 @@ from seqctl.errors import NotFoundError, suggestion
 from seqctl.monitor.overview import read_overview
 from seqctl.monitor.probes import has_pending_jobs
 from seqctl.policy.consumers import BUILT_IN_QUEUES
+from seqctl.policy.text import redact
 from seqctl.settings import Settings
 from seqctl.stores import Stores
 from seqctl.worker.registry import WorkerRegistry
@@ -59,7 +60,11 @@ def unhandled(stores: Stores, type: str, queue: str | None) -> str | None:
     """A warning, when the workers seen so far would not run such a job."""
     types = stores.job_store().types.all()
     if type not in types:
-        return f"No worker has handled the type {type!r} yet.{suggestion(type, types)}" if types else None
+        return (
+            f"No worker has handled the type {redact(type)!r} yet.{suggestion(type, types)}"
+            if types
+            else None
+        )
     if queue not in (None, types[type].queue):
         return f"Workers handle {type!r} in the queue {types[type].queue!r}, so it will wait in {queue!r}."
     return None

@@ -10,7 +10,7 @@ from functools import lru_cache
 MASK = "***"
 
 _SECRET_WORD = (
-    r"(?:pass(?:word|wd|phrase)|secret|token|credentials?|authorization|cookie|(?<![a-z])pwd|(?:_|^pg|smtp|db)pass"
+    r"(?:pass(?:word|wd|phrase)|secret|token|credentials?|authorization|cookie|(?<![a-z])pwd|(?:_|^pg|smtp|db)pass|^x_auth"
     r"|(?:api|access|secret|private|signing|encryption|account|admin|master|auth|app|license|subscription)_?key)"
 )
 _SECRET_NAME = re.compile(rf"{_SECRET_WORD}(?:_base|_value)?[_\d]*$")
@@ -19,11 +19,12 @@ _ABOUT_A_SECRET = re.compile(r"_(?:file|path|dir|sock|name|type|header|prefix|co
 _SECRET_IN_QUERY = frozenset(
     ("key", "sig", "signature", "x-amz-signature", "x-goog-signature", "auth", "pass")
 )
+_SECRET_IN_JSON = frozenset(("auth", "pass"))
 
 # A name and what joins it to its value, as in NAME=, "name": , --name , '--name', , ('name', and <name>.
 _NAME = re.compile(
-    r"""(?<![\w-])(?P<name>[\w-]++)
-        (?P<joint> (?:\\?["']\]?)?[ \t]?(?:=>|=(?!=)|:(?!:))[ \t]*+ | ["'],\ ?(?=b?["']) | [ ]++ | > )""",
+    r"""(?<![\w-])(?P<name>(?i:api\ key\b)|[\w-]++)
+        (?P<joint> (?:\\?["']\]?)?[ \t]*+(?:=>|=(?!=)|:(?!:))[ \t]*+ | ["'],\ ?(?=b?["']) | [ ]++ | > )""",
     re.VERBOSE,
 )
 _QUOTED = re.compile(r"""b?(?:\\"((?:(?!\\").)*+)|"((?:\\.|[^"\n])*+)|'((?:\\.|[^'\n])*+))""")
@@ -56,11 +57,9 @@ _SHAPES = [
         (("@",), rf"(://[^\s:/\[]*+:)[^\s/@]++{_TO_LAST_AT}"),
         (("@",), rf"((?<!http)(?<!https)://[^\s:/\[]*+:)(?:(?!:/|\?\w{{1,40}}=)[^\s@])++{_TO_LAST_AT}"),
         (("@",), r"(https?://)[\w-]{16,}+(?=@)"),  # a token in place of the user
-        (
-            ("@",),
-            r"((?<![^\s'\"])[\w.=-]++:)[^\s@/'\"]++(?=@[\w.-]++(?::\d|/\w|\())",
-        ),  # user:password@host/db
-        (("bearer ",), r"(?i)(\b(?<!type=)Bearer )(?![a-z]{1,15}(?![\w~+/=-]|\.\w))[\w.~+/=-]{8,}"),
+        # user:password@host/db
+        (("@",), r"((?<![^\s'\"])[\w.=-]++:)[^\s@/'\"]++(?=@[\w.-]++(?::\d|/\w|\())"),
+        (("bearer ",), rf"(?i:(\b(?<!type=)Bearer ))(?!{_WORD}(?![\w~+/=-]|\.\w))[\w.~+/=-]{{8,}}"),
         (("curl",), r"((?<![\w-])(?:-u|--user|--proxy-user)(?:[ =]|', ')['\"]?[\w.@-]*+:)[^\s'\"]++"),
         (("mysql", "mariadb"), r"((?<=[ '])-p)[^\s'\"]++"),
         (("redis-cli",), r"((?<=[ '])(?:-a|--pass)(?: |', '))[^\s'\"]++"),
@@ -86,7 +85,7 @@ def _is_secret_name(name: str) -> bool:
     """SECRET_KEY, X-Api-Key and accessToken are; dedupe_key, token_type and max_tokens are not."""
     if name.isupper() and is_secret_variable(name):
         return True
-    return name != "PWD" and bool(_SECRET_NAME.search(name.lower().replace("-", "_")))
+    return name != "PWD" and bool(_SECRET_NAME.search(re.sub("[- ]", "_", name.lower())))
 
 
 def password_in(url: str) -> str | None:
@@ -120,7 +119,9 @@ def _secret_after(named: re.Match[str]) -> tuple[int, int] | None:
     text, name, joint, start = named.string, named["name"][-80:], named["joint"], named.end()
     before = text[max(named.start() - 2, 0) : named.start()]
     in_query = before.endswith(("?", "&")) and joint == "="
-    if not (_is_secret_name(name) or (in_query and name.lower() in _SECRET_IN_QUERY)):
+    in_json = joint[0] in "\"'" and ":" in joint and _QUOTED.match(text, start)
+    short_names = _SECRET_IN_QUERY if in_query else _SECRET_IN_JSON if in_json else ()
+    if not (_is_secret_name(name) or name.lower() in short_names):
         return None
     if not _introduces_a_value(name, joint, before, text, start):
         return None
@@ -163,4 +164,5 @@ def _introduces_a_value(name: str, joint: str, before: str, text: str, start: in
     in_sentence = (before[:1].isalpha() and before.endswith(" ")) or re.fullmatch(
         r"(?:[A-Z][a-z]+){2,}", name
     )
-    return not (_SENTENCE.match(text, start) or (in_sentence and _LONE_WORD.match(text, start)))
+    is_prose = in_sentence and name.lower() != "password" and _LONE_WORD.match(text, start)
+    return not (is_prose or _SENTENCE.match(text, start))

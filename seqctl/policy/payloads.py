@@ -1,7 +1,9 @@
 """Payloads to JSON and back, within the limits that every store can hold."""
 
+import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import chain, islice
 from typing import Any
@@ -115,7 +117,7 @@ def _check_depth(raw: bytes) -> None:
 
 
 def parse(text: bytes | str) -> Any:
-    """The value of JSON that a person typed or saved."""
+    """The value of JSON text, or an error that a person can act on."""
     try:
         return decode_exactly(text)
     except RecursionError:
@@ -125,6 +127,23 @@ def parse(text: bytes | str) -> Any:
         note = " JSON has no NaN or Infinity." if re.search("NaN|Infinity", start) else ""
         cause = str(error).removeprefix("JSON is malformed: ")
         raise InvalidInputError(f"Not valid JSON: {cause}.{note}") from None
+
+
+def parse_typed(text: bytes | str) -> Any:
+    """The same for JSON that a person typed or saved, where a repeated key would lose a value."""
+    value = parse(text)
+    quotes = text.count('"') if isinstance(text, str) else text.count(b'"')
+    if quotes > 2 and quotes > _to_json(value).count(b'"'):  # a key has gone: find out which, the slow way
+        json.loads(text, object_pairs_hook=_refuse_repeated_key, parse_int=str)
+    return value
+
+
+def _refuse_repeated_key(pairs: list[tuple[str, Any]]) -> None:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise InvalidInputError(
+                f"The key {key[:40]!r} is repeated, so a value would be lost. Keep one of them."
+            )
 
 
 def readable(raw: bytes, decode: Callable[[bytes], Any] = decode) -> Any:

@@ -195,7 +195,10 @@ class Handlers:
         return [self._schedule(name, schedule) for name, schedule in schedules.items()]
 
     def _schedule(self, name: str, schedule: Schedule) -> Handler:
-        action = tick_action(schedule, self._client)
+        try:
+            action = tick_action(schedule, self._client)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"Schedule {name!r}: {error}") from None
         return Handler(
             kind=SCHEDULES,
             name=name,

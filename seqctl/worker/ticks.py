@@ -24,6 +24,7 @@ def tick_action(schedule: Schedule, client: Client) -> TickAction:
             name = getattr(function.call, "__name__", "a function")
             return TickAction(lambda tick: function.call(), f"call {name}")
         case Enqueue() as job:
+            client.new_job(job.type, job.payload, {})  # refuses a payload that every tick would fail on
             return TickAction(partial(_enqueue, client, job), f"enqueue {job.type}")
         case Sweep() as sweep:
             return TickAction(
@@ -33,10 +34,7 @@ def tick_action(schedule: Schedule, client: Client) -> TickAction:
 
 def _enqueue(client: Client, job: Enqueue, tick: Tick) -> None:
     # The dedupe key makes a repeated tick add nothing.
-    options = {
-        "queue": job.queue,
-        "dedupe_key": f"{tick.row.id} {tick.row.due_at}",
-    }
+    options = {"queue": job.queue, "dedupe_key": f"{tick.row.id} {tick.row.due_at}"}
     (id,) = client.enqueue(client.new_job(job.type, job.payload, options)).ids
     tick.detail = f"enqueued job {id}"
 

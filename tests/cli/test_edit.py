@@ -69,7 +69,8 @@ def test_the_editor_gets_indented_json_with_every_digit(seqctl, incident, editor
 )
 def test_what_was_typed_is_kept_when_it_is_not_stored(seqctl, incident, editor, script, code, text):
     kept = editor(script)
-    seqctl(incident.group, "edit", first_id(seqctl, incident), f"--{incident.retry}", code=code)
+    result = seqctl(incident.group, "edit", first_id(seqctl, incident), f"--{incident.retry}", code=code)
+    assert (f" - --{incident.retry} < " in result.err) == bool(text)
     assert (kept(), numbers(seqctl, incident)) == (text, list(range(9)))
 
 

@@ -61,6 +61,7 @@ def test_commands_on_messages_and_dead_letters(request, file, kind, tmp_path):
     assert_bounded(
         "queues send q --file file", "queues peek q --limit 9999 --json", "queues purge q --dry-run"
     )
+    assert_bounded("queues read q --count 9999 --visibility 1ms --json")
     ids = sorted((message.id for page in app.driver.scan("q") for message in page), key=int)
     for start in range(0, SMALL, 1000):
         app.driver.archive_many(ids[start : start + 1000], "boom")

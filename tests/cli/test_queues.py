@@ -210,3 +210,10 @@ def test_on_memory_a_forced_pause_does_not_claim_to_hold_messages(seqctl, lite):
     memory = ("--force", "--backend", "memory")
     assert "no command can pause" in seqctl("queues", "pause", "seq_email", *memory, code=2).err
     assert "none of its messages" in seqctl("queues", "pause", "later", *memory).out
+
+
+def test_a_large_read_takes_each_message_once_however_short_its_visibility(seqctl, app):
+    app.send_many("q", range(50))
+    app.send("q", "later", delay_ms=60_000)
+    read = seqctl("queues", "read", "q", "--count", 500, "--visibility", "1ms", "--json").json
+    assert sorted((m["payload"], m["read_count"]) for m in read) == [(n, 1) for n in range(50)]

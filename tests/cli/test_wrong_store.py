@@ -1,6 +1,8 @@
 """When two settings name different stores, nothing acts on either."""
 
 import os
+import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -169,3 +171,38 @@ def test_a_settings_file_that_is_no_file_is_refused(seqctl):
     for name in ("/dev/zero", "pipe", "."):
         for command in ("status", "init"):
             assert "Name a TOML file" in seqctl(command, "--config", name, code=2).err
+
+
+def suggested(text):
+    """The arguments of the last command in this output."""
+    return shlex.split(re.findall(r"\bseqctl (\w+(?: \w+)? --db.*)", text)[-1])
+
+
+def test_a_suggested_command_acts_on_the_store_that_the_flags_named(seqctl, lite):
+    other = ["--db", "sqlite:///the other.db"]
+    seqctl(*suggested(seqctl(*other, "status", code=2).err))
+    lite.send("q", 1), lite.stores.pause("q", None, "stays")
+    seqctl(*other, "queues", "pause", "q", "--force")
+    seqctl(*suggested(seqctl(*other, "status").out))
+    assert "paused" not in seqctl(*other, "status").out and "stays" in seqctl("status").out
+
+
+def test_a_move_suggests_init_for_its_target(seqctl, lite):
+    lite.send("q", 1)
+    move = ["queues", "move", "--to", "sqlite:///target.db", "--yes", "--json"]
+    seqctl(*suggested(seqctl(*move, code=2).err))
+    assert seqctl(*move).json["moved"] == 1
+
+
+def test_a_suggested_command_shows_no_password(seqctl, postgres):
+    dsn = postgres.create_database().replace("//postgres@", f"//postgres:{PASSWORD}@")
+    error = seqctl("--db", dsn, "status", code=2).err
+    assert suggested(error) == ["init", "--db", dsn.replace(PASSWORD, "***")] and PASSWORD not in error
+
+
+def test_only_init_makes_a_folder_for_a_store(seqctl):
+    worker = ["--db", "sqlite:///unmounted/q.db", "worker", "-q", "q", "--exec", "true", "--burst"]
+    error = seqctl(*worker, code=3).err
+    assert "no such folder" in error and not Path("unmounted").exists()
+    seqctl(*suggested(error))
+    seqctl(*worker)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 from pathlib import Path
 
@@ -163,3 +164,13 @@ def test_a_command_that_is_terminated_while_its_worker_goes_on_uses_an_attempt(r
     rig.put("terminated")
     drain(rig, "kill -TERM $$")
     assert rig.reasons()["terminated"].startswith("signal 15")
+
+
+@pytest.mark.parametrize("rig", ["jobs-postgres", "jobs-sqlite"], indirect=True)
+def test_a_command_can_enqueue_its_successor_under_its_own_dedupe_key(rig):
+    rig.put_all([0], dedupe_key="chain")
+    add = shlex.join([*map(str, workers.SEQCTL), "jobs", "add", "plain", "--dedupe-key", "chain"])
+    drain(
+        rig, f"n=$(cat); echo $n >> ran; [ $n = 2 ] || {{ {add} $((n + 1)) && {add} 9; }}", "--concurrency", 1
+    )
+    assert Path("ran").read_text().split() == ["0", "1", "2"]

@@ -14,7 +14,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from tests.process.rig import any_store, both_kinds
+from tests.conformance.jobs.stepping import sql
+from tests.process.rig import any_store, both_kinds, every_store
 from tests.support.servers.base import HOST, reserve_port
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
@@ -340,3 +341,20 @@ def test_a_bad_url_is_refused_without_being_quoted(rig, url):
     assert worker.wait() == 2
     assert "starts with http://" in worker.output
     assert "xyzzy" not in worker.output
+
+
+@every_store
+def test_work_that_gets_an_id_again_after_a_restore_has_another_key(rig, receiver):
+    first = rig.put("same")
+    drain(rig, receiver.url)
+    if rig.store == "redis":
+        with rig.server.client() as client:
+            client.set("oseq:next_id", int(first) - 1)
+    elif rig.store == "sqlite":
+        sql(rig.app, "delete from sqlite_sequence")
+    else:
+        table = "seqctl.jobs" if rig.jobs else "seq.queue_messages"
+        sql(rig.app, f"select setval(pg_get_serial_sequence('{table}', 'id'), {first}, false)")
+    assert rig.put("same") == first
+    drain(rig, receiver.url)
+    assert len({request.headers["Idempotency-Key"] for request in receiver.requests}) == 2

@@ -116,3 +116,18 @@ def test_app_run_does_not_block_on_its_log_and_leaves_the_programs_streams_alone
     program = project.python("import tasks; tasks.app.run(drain=True)", stdout=PIPE, stderr=full_pipe)
     expected = f"True {os.fstat(program.stdout.fileno()).st_ino} {os.fstat(full_pipe).st_ino}\n"
     assert (program.communicate(timeout=15)[0], program.returncode) == (expected, 0)
+
+
+def test_errors_that_python_reports_by_itself_are_masked(project):
+    project.handler(
+        """import asyncio, threading
+os.environ["SHOP_TOKEN"] = "Zq8xWv7kLm2p"
+def fail(where): raise RuntimeError(f"in a {where} " + os.environ["SHOP_TOKEN"])
+thread = threading.Thread(target=fail, args=["thread"]); thread.start(); thread.join()
+type("Doomed", (), {"__del__": lambda self: fail("finalizer")})()
+async def main(): asyncio.get_running_loop().call_soon(fail, "callback"); await asyncio.sleep(0)
+asyncio.run(main())"""
+    )
+    project.app.enqueue("t")
+    _, errors = project.worker("--burst", stderr=PIPE, text=True).communicate(timeout=60)
+    assert re.findall(r"RuntimeError: in a (.*)", errors) == ["thread ***", "finalizer ***", "callback ***"]

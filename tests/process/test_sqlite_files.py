@@ -46,7 +46,7 @@ def producer(how, count):
 @pytest.fixture
 def app():
     with closing(App(ENV["SEQ_DB_DSN"])) as app:
-        app.stores.prepare()
+        app.stores.prepare(upgrade=True)
         app.close()
         query("create table notes (text)")
         query("create table things (id integer primary key, state)")

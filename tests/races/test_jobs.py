@@ -141,11 +141,12 @@ def test_a_job_admitted_while_its_holder_settles_is_not_stranded(race):
 
 
 def test_a_holder_that_settles_while_a_job_is_admitted_elects_it(race):
-    one, two = race.worker(), race.worker()
+    one = race.worker()
     race.app.enqueue("t", order_key="k")
     [holder] = one.claim()
     race.app.enqueue("t", order_key="k")
-    with race.uncommitted(two.claim, ELECT):
+    scan = Claims(race.store.db, {"t": "default"}, "two", LEASE_MS).scan_heads()
+    with race.uncommitted(lambda: race.store.admit(scan.new_keyed), ELECT):
         settled = race.blocked(lambda: one.complete(holder))
     assert settled.result() and race.states() == ["ready"]
 

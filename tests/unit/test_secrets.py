@@ -28,6 +28,12 @@ proxy-authorization: Basic «aGk6aGk=» was refused
 Authorization: Digest «username="me", response="6629fae4"»
 curl -H 'Authorization: Bearer «a.b-c»' -u me:«hunter22» https://host/
 sent bearer «hunter22» twice
+Bearer «SECRETkkkkkk» and Bearer «AbCdEfGhIjKlMnO»
+password   = «abc123»
+API Key = «abc123456»
+X-Auth: «abc123def456»
+{"pass":"«abc123456»","auth":"«dXNlcjpwYXNz»"}
+login failed password: «swordfish»
 Cookie: «theme=dark; sid=hunter22»
 Set-Cookie: «sid=hunter22; Path=/»
 {'Cookie': '«a=1; sid=hunter22»', 'Accept': '*/*'}
@@ -97,6 +103,7 @@ postgres://db:5432/shop refused ann@example.com
 postgres://db:5432/shop?user=me@corp
 https://host:8080/a@b and http://[::1]:80/@me
 git@github.com:org/repo.git mailto:ann@example.com image:1.2@sha256:abc
+{"pass": 12, "fail": 0} pass=3 auth: required
 tests passed: 12, bypass=1, compass: north
 File "/app/auth/token.py", line 3, in refresh_token
 """.strip().splitlines()

@@ -17,7 +17,7 @@ where ctid = any(array(
     order by run_at, id limit :count_0
     for update skip locked))
 returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, type, priority, run_at,
-          requires_network, order_key, dedupe_key, interruptions, overrides, history, edited_at;
+          requires_network, order_key, dedupe_key, interruptions, overrides, history, created_at, edited_at;
 
 -- name: claim_merged
 -- The same for several partitions of one priority. {partitions} is a UNION ALL of copies of `partition`, numbered _0,
@@ -28,7 +28,7 @@ where ctid = any(array(
     select place from ({partitions} order by run_at, id limit :count) oldest
     where not exists (select from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))))
 returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, type, priority, run_at,
-          requires_network, order_key, dedupe_key, interruptions, overrides, history, edited_at;
+          requires_network, order_key, dedupe_key, interruptions, overrides, history, created_at, edited_at;
 
 -- name: partition
 -- Rows are locked in a condition, because Postgres treats the output of FOR UPDATE as unsorted, and would lock every

@@ -36,8 +36,11 @@ returning cast(id as text), queue,
            where pg_try_advisory_xact_lock(cast(:notify_lock as integer), hashtext(route.queue) & 3));
 
 -- name: find_duplicate
--- The job that holds a dedupe key, its token, and whether its ttl has ended.
-select cast(id as text), claims, case when state in ('new', 'parked', 'ready') and expires_at <= :now then 1 else 0 end
+-- The job that holds a dedupe key, its token, and whether it must give the key up: because its ttl has ended, or
+-- because it is the running job :running_id, whose command is the caller.
+select cast(id as text), claims,
+       case when state in ('new', 'parked', 'ready') and expires_at <= :now then 1
+            when state = 'active' and cast(id as text) = cast(:running_id as text) then 1 else 0 end
 from seqctl.jobs
 where queue = coalesce(cast(:queue as text), (select t.queue from seqctl.types t where t.type = cast(:type as text)), 'default')
   and type = cast(:type as text) and dedupe_key = cast(:dedupe_key as text) and state <> 'failed';

@@ -46,7 +46,7 @@ update seqctl.jobs set external_id = :external_id where id = :id and claims = :t
 -- The columns that a claim returns, for settling jobs that no handler here holds, then the external id.
 select cast(id as text), queue, claims, convert_to(case when :with_payload = 1 then payload else '' end, 'UTF8'),
        attempts + 1, type, priority, run_at, requires_network, order_key, dedupe_key, interruptions, overrides,
-       case when :with_history = 1 then history end, edited_at, external_id
+       case when :with_history = 1 then history end, created_at, edited_at, external_id
 from seqctl.jobs where id = any(:ids) and state || '' = any(:states) order by jobs.id;
 
 -- name: short_lock_timeout

@@ -29,7 +29,7 @@ select cast(id as text) from seqctl_jobs where (id, claims) in (select cast(key 
 -- name: job_rows
 select cast(id as text), queue, claims, cast(case when :with_payload then payload else '' end as blob),
        attempts + 1, type, priority, run_at, requires_network, order_key, dedupe_key, interruptions, overrides,
-       case when :with_history then history end, edited_at, external_id
+       case when :with_history then history end, created_at, edited_at, external_id
 from seqctl_jobs
 where id in (select value from json_each(:ids)) and state || '' in (select value from json_each(:states))
 order by id;

@@ -212,7 +212,8 @@ for _, read in ipairs(reads) do
         members[#members + 1] = score
         members[#members + 1] = id
         local lost = count > 1 and call('ZSCORE', key, id) % 2 == 1
-        messages[#messages + 1] = {id, queue, token(count, deadline, fields[3]), fields[2] or 'null', count, lost and 1 or 0}
+        messages[#messages + 1] = {id, queue, token(count, deadline, fields[3]), fields[2] or 'null', count,
+                                   lost and 1 or 0, tonumber(fields[3]) or 0}
       else
         bury(id, queue, 'corrupt: the body of this message is missing or damaged')
       end

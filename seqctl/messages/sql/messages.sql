@@ -37,7 +37,8 @@ set read_ct = read_ct + 1,
     visible_at = timestamptz 'epoch' + (hidden_until + case when read_ct > 0 then due_at % 2 * 2 else 0 end) * interval '1 microsecond'
 from leased where m.ctid = leased.place
 returning id::text, queue, read_ct * 100000::bigint + date_part('microseconds', visible_at)::bigint % 100000,
-          convert_to(payload::text, 'UTF8'), read_ct, read_ct > 1 and due_at % 2 = 1, due_at;
+          convert_to(payload::text, 'UTF8'), read_ct, read_ct > 1 and due_at % 2 = 1,
+          date_part('epoch', created_at), due_at;
 
 -- name: delete
 delete from seq.queue_messages

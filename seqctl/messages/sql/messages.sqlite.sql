@@ -15,7 +15,7 @@ where id in (
       and not exists (select 1 from seqctl_pauses p where p.queue = :queue and (p.until is null or p.until > :now))  -- optional
     order by visible_at limit :count)
 returning cast(id as text), queue, read_ct * 100000 + visible_at % 100000, cast(payload as blob), read_ct,
-          visible_at & 2, 0;
+          visible_at & 2, created_at;
 
 -- name: delete
 delete from seq_queue_messages

@@ -1,12 +1,14 @@
 """An option does what it says, or is refused."""
 
+import asyncio
 import socket
 import threading
+from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
 
-from seqctl import App, InvalidInputError, Rate
+from seqctl import App, InvalidInputError, Job, Message, Rate, RetryAfterError
 from seqctl.testing import Harness
 
 
@@ -99,3 +101,58 @@ def test_run_waits_for_a_store_that_is_down_until_it_is_stopped():
         app.stop()
         thread.join(10)
         assert not thread.is_alive()
+
+
+@dataclass
+class Refund:
+    dry_run: bool = False
+
+
+def refund(work: Job[Refund]):
+    pass
+
+
+def test_a_schedule_whose_payload_does_not_fit_stops_the_worker_from_starting(app, harness):
+    app.job("refund")(refund)
+    app.schedule_job("nightly", "refund", {"dryrun": True}, every_ms=1000)
+    with pytest.raises(InvalidInputError, match=r"Schedule 'nightly'.*dryrun"):
+        harness.run()
+
+
+def test_a_message_is_checked_against_its_consumer(app, harness):
+    @app.consumer("refunds")
+    def consume(message: Message[Refund]):
+        pass
+
+    for send in (app.send, lambda queue, payload: asyncio.run(app.asend_many(queue, iter([payload])))):
+        with pytest.raises(InvalidInputError, match="dryrun"):
+            send("refunds", {"dryrun": True})
+        send("refunds", {"dry_run": True})
+    assert app.driver.counts()["refunds"].depth == 2
+
+
+@pytest.mark.parametrize("given_to", ["type", "job", "consumer", "built-in queue"])
+def test_a_base_delay_is_not_cut_short_by_a_cap_that_nobody_chose(app, harness, given_to):
+    def fail(work):
+        raise RuntimeError
+
+    options = {"base_delay_ms": timedelta(hours=1), "jitter": False}
+    if given_to in ("type", "job"):
+        app.job("t", **options if given_to == "type" else {})(fail)
+        app.enqueue("t", **options if given_to == "job" else {})
+    else:
+        queue = "q" if given_to == "consumer" else "seq_email"
+        app.consumer(queue, **options)(fail)
+        app.send(queue)
+    assert harness.run() == pytest.approx(3_600_000, abs=1)
+
+
+def test_a_wait_that_a_handler_chooses_may_be_a_timedelta(app, harness):
+    def later(job):
+        raise RetryAfterError(timedelta(minutes=5))
+
+    app.job("t")(later)
+    app.enqueue("t")
+    assert harness.run() == 300_000
+    harness.advance(timedelta(minutes=5))
+    assert harness.jobs()[0]["attempts"] == 2

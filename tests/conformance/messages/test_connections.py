@@ -179,7 +179,7 @@ def test_a_client_outlives_its_connections(postgres_dsn):
 
 def test_a_sqlite_store_is_private(tmp_path):
     with app_for("sqlite:///new folder/store.db") as app:
-        app.stores.prepare()
+        app.stores.prepare(upgrade=True)
         modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in (tmp_path / "new folder").iterdir()}
     assert modes == dict.fromkeys(["store.db", "store.db-wal", "store.db-shm"], 0o600)
 

@@ -155,7 +155,7 @@ def test_a_payload_that_does_not_fit_its_annotation_dies_on_the_first_read(app):
         seen.append(message.payload)
 
     with Harness(app) as harness:
-        app.send_many("q", [Step("r1"), {"run_id": 2}])
+        app.driver.send_many("q", [Step("r1"), {"run_id": 2}])  # as a producer without the consumer would
         harness.run()
         [letter] = harness.dead_letters()
     assert (seen, letter["read_count"]) == ([Step("r1")], 1)

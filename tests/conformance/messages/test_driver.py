@@ -121,7 +121,7 @@ def test_payloads_survive_and_are_copied(driver):
 
 def test_peek_counts_no_read(driver):
     driver.send("q", "later", delay_ms=1000)
-    asyncio.run(driver.asend_many("q", ["now"]))
+    asyncio.run(driver.ainsert("q", [b'"now"'], 0, None))
     assert live_payloads(driver, "q") == ["now", "later"]
     assert [m.read_count for m in driver.read("q", count=5)] == [1]
 
