@@ -133,7 +133,7 @@ def test_an_enqueue_into_changed_files_raises(app, command):
     "command", ["rm store/store.db", "mv empty.db store/store.db", "cp empty.db store/store.db"]
 )
 def test_a_worker_says_what_happened_to_its_files_and_stops(app, start, command):
-    app.enqueue("plain", 0)
+    app.enqueue("plain", {"name": "first"})
     app.close()
     worker = start()
     worker.await_logged("completed")
@@ -209,15 +209,15 @@ def test_a_replacement_does_not_get_the_old_log(app):
 def test_a_database_corrupted_by_an_overwrite_takes_no_more_work(app):
     app.enqueue_many("plain", range(5000))
     app.close()
-    app.enqueue("plain", 0)
+    app.enqueue("plain", {"name": "first"})
     shell("cp empty.db store/store.db")
     for _ in range(3):
         with pytest.raises(StoreError):
-            app.enqueue("plain", 0)
+            app.enqueue("plain", {"name": "first"})
 
 
 def test_a_touched_database_goes_on_once_it_is_found_whole(app):
-    app.enqueue("plain", 0)
+    app.enqueue("plain", {"name": "first"})
     os.utime(FILE, (1, 1))
     with pytest.raises(StoreError):
         app.enqueue("plain", 1)
@@ -229,7 +229,7 @@ def test_a_touched_database_goes_on_once_it_is_found_whole(app):
 
 def test_a_database_without_a_log_is_guarded_once_it_gets_one(app):
     query("pragma journal_mode = delete")
-    app.enqueue("plain", 0)
+    app.enqueue("plain", {"name": "first"})
     shell(f"{sys.executable} -m seqctl init --db {ENV['SEQ_DB_DSN']}")
     app.enqueue("plain", 1)
     app.enqueue("plain", 2)
