@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
@@ -71,8 +71,10 @@ class Database(ABC):
 
     def run_groups(self, *groups: Sequence[Statement]) -> list[list[Rows]]:
         """Like `run`, with the results grouped as the statements were."""
-        results = iter(self.run(*chain(*groups)) if any(groups) else ())
-        return [list(islice(results, len(group))) for group in groups]
+        results, grouped, end = self.run(*chain(*groups)) if any(groups) else [], [], 0
+        for group in groups:
+            grouped.append(results[end : (end := end + len(group))])
+        return grouped
 
     def rows(self, statement: Statement) -> Rows:
         return self.run(statement)[0]

@@ -10,6 +10,7 @@ from seqctl.db.queries import Dialect, Query
 to_json = msgspec.json.Encoder().encode
 
 _PLAIN = frozenset((str, int, type(None)))
+_CONTAINERS = (dict, list, tuple)
 
 
 class Payloads(list[bytes]):
@@ -35,12 +36,12 @@ def bind(query: Query, params: Mapping[str, Any], dialect: Dialect, now: int | N
         value: Any = now if name == "now" else params[name]
         if type(value) in _PLAIN:
             pass
+        elif name in query.arrays:
+            value = _array(value)
         elif isinstance(value, Payloads):
             joined = b"\x1e".join(value).decode()
             value = joined if dialect == "postgres" else to_json(joined.split("\x1e")).decode()
-        elif name in query.arrays:
-            value = _array(value)
-        elif isinstance(value, list | dict | tuple):
+        elif isinstance(value, _CONTAINERS):
             value = to_json(value).decode()
         elif isinstance(value, KeysView):
             value = to_json(list(value)).decode()

@@ -57,7 +57,8 @@ class Postgres(Database):
     def _forget_connections(self) -> None:
         """Start an empty pool. After a fork the connections are the parent's, and psycopg leaves those open."""
         self._idle.clear()
-        self._permits = threading.Semaphore(self._size)  # which gevent and eventlet make cooperative
+        # gevent and eventlet make both cooperative. A lock is much quicker, and a poller takes it for each round trip.
+        self._permits = threading.Semaphore(self._size) if self._size > 1 else threading.Lock()
 
     def _take(self) -> Pipeline:
         self._permits.acquire()

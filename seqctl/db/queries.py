@@ -100,21 +100,16 @@ class Queries:
     def text(self, name: str) -> str:
         return _without_comments(self.texts[name])
 
-    def build(self, name: str, /, **blocks: str) -> Query:
+    def build(self, name: str, /, *, optional: bool = True, **blocks: str) -> Query:
         """Compile a statement. `blocks` gives the text of any `{name}` that is not in the files."""
-        return self._compile(name, self.texts[name], blocks)
+        text = self.texts[name] if optional else re.sub(r".*-- optional\n", "", self.texts[name])
+        text = _BLOCK.sub(lambda match: blocks.get(match[1]) or self.text(match[1]), _without_comments(text))
+        return Query(text, self.dialect, name=name, report=name in self._reports)
 
     def variant(self, name: str, *, optional: bool) -> Query:
         """The statement with or without its optional lines."""
         key = name if optional else f"{name} without optional lines"
-        if key not in self._compiled:
-            text = self.texts[name] if optional else re.sub(r".*-- optional\n", "", self.texts[name])
-            self._compiled[key] = self._compile(name, text, {})
-        return self._compiled[key]
-
-    def _compile(self, name: str, text: str, blocks: Mapping[str, str]) -> Query:
-        text = _BLOCK.sub(lambda match: blocks.get(match[1]) or self.text(match[1]), _without_comments(text))
-        return Query(text, self.dialect, name=name, report=name in self._reports)
+        return self._compiled.get(key) or self._compiled.setdefault(key, self.build(name, optional=optional))
 
 
 @cache

@@ -37,6 +37,8 @@ _OLDEST_VERSION = (3, 35)  # the first with RETURNING
 _RETRY_S = 0.001
 _LONG_WRITE_S = 0.012
 _MAX_LOG_BYTES = 16 << 20
+# A producer checks its files before every write. A worker's poller acknowledges no new work, so it may check less often.
+_POLLER_TRUST_S = 0.005
 
 _instances: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 _forking: "list[Sqlite]" = []
@@ -123,7 +125,8 @@ class Sqlite(Database):
     def _open(self, timeout_s: float | None = None, **options: Any) -> Guard:
         self._require_file()
         connect = partial(self._connect, timeout_s, **options)
-        return FileGuard(self.path, connect) if self.path else Unguarded(connect())
+        trust_s = _POLLER_TRUST_S if self._stops_on_change else 0
+        return FileGuard(self.path, connect, trust_s) if self.path else Unguarded(connect())
 
     def _retry_while_locked(self, step: Callable[..., T], *arguments: Any) -> T:
         """Run a step on our connection, again and again while the file is locked.
@@ -182,9 +185,9 @@ class Sqlite(Database):
         ]
 
     def _run(self, statements: Sequence[Statement]) -> list[Rows]:
-        writes = any(query.writes and query.sql for query, _ in statements)
-        if writes:
-            return self._retry_while_locked(self._write, statements)
+        for query, _ in statements:
+            if query.writes and query.sql:
+                return self._retry_while_locked(self._write, statements)
         return self._retry_while_locked(self._read, statements)
 
     def _read(self, guard: Guard, statements: Sequence[Statement]) -> list[Rows]:

@@ -17,6 +17,7 @@ RESTORE = "Stop what uses it, and restore a backup as docs/sqlite.md shows."
 
 _INDEX = struct.Struct("=14xHI12xQ56xI28xI")  # page size, frames, salt, frames checkpointed, frames attempted
 _FRAME_HEADER_BYTES = 24
+_CHECKPOINT_IS_NEAR = 900  # frames in the log: SQLite runs a checkpoint at 1,000
 _TIMESTAMP_STEP_NS = 20_000_000  # two changes this close together can get the same timestamp
 
 
@@ -44,10 +45,17 @@ class Paths(NamedTuple):
 
 
 class OpenFiles:
-    """Descriptors of the database, and of its log and -shm if it has them, to compare with the paths."""
+    """Descriptors of the database, and of its log and -shm if it has them, to compare with the paths.
 
-    def __init__(self, paths: Paths, fds: list[int]) -> None:
+    A check takes several system calls. One that passes is trusted for `trust_s`, unless a checkpoint is near, which
+    could hide an overwrite.
+    """
+
+    def __init__(self, paths: Paths, fds: list[int], trust_s: float = 0) -> None:
         self._paths = paths
+        self._trust_s = trust_s
+        self._trusted_until = 0.0
+        self._skipped = False  # the last check
         self._fds = fds
         self.inodes: Inodes = tuple(os.fstat(fd).st_ino for fd in fds)
         self._folder_changed_at: int | None = None
@@ -81,6 +89,10 @@ class OpenFiles:
                 raise self._moved_error()
             return b""
         index = self._read_index()
+        page_size, frames, salt, done, attempted = _INDEX.unpack(index)
+        self._skipped = frames < _CHECKPOINT_IS_NEAR and time.monotonic() < self._trusted_until
+        if self._skipped:
+            return index
         try:
             database, folder = os.stat(self._paths.database), os.stat(self._paths.folder)
         except (FileNotFoundError, NotADirectoryError):
@@ -90,7 +102,6 @@ class OpenFiles:
             self._check_names(folder.st_ctime_ns)
 
         # SQLite changes the database only in a checkpoint, and records each in -shm before it starts.
-        page_size, frames, salt, done, attempted = _INDEX.unpack(index)
         seen = (salt, done) if done == attempted else None, database.st_mtime_ns, database.st_size
         if (
             (seen != self._last_seen and seen[0] and seen[0] == self._last_seen[0])
@@ -100,13 +111,14 @@ class OpenFiles:
             if _INDEX.unpack(self._read_index())[2:] == (salt, done, attempted):  # no checkpoint meanwhile
                 raise self._overwritten_error()
         else:
-            self._last_seen = seen
+            self._last_seen, self._trusted_until = seen, time.monotonic() + self._trust_s
         return index
 
     def note_commit(self) -> None:
         """A commit may run a checkpoint or start the log again. Look at once, or that could hide an overwrite."""
         try:
-            if _INDEX.unpack(self._read_index())[2:4] != self._last_seen[0]:
+            if not self._skipped and _INDEX.unpack(self._read_index())[2:4] != self._last_seen[0]:
+                self._trusted_until = 0.0
                 self.check()
         except FilesChangedError:
             pass  # the commit stands, and the next check raises

@@ -33,8 +33,9 @@ class LockBusyError(sqlite3.OperationalError):
 class FileGuard:
     """Opens one connection, and guards it until `close`."""
 
-    def __init__(self, path: Path, connect: Callable[[], sqlite3.Connection]) -> None:
+    def __init__(self, path: Path, connect: Callable[[], sqlite3.Connection], trust_s: float = 0) -> None:
         self._paths = Paths.of(path)
+        self._trust_s = trust_s  # see OpenFiles
         self._pid = os.getpid()
         self._fds: list[int] = []  # the database, then its log and -shm if it has them
         self._writing = False
@@ -86,7 +87,7 @@ class FileGuard:
         for path in (self._paths.log, self._paths.shm):
             self._fds.append(descriptors.borrow(path))
         _share(self._fds[2], _IN_USE_BYTE)
-        files = OpenFiles(self._paths, self._fds[:])
+        files = OpenFiles(self._paths, self._fds[:], self._trust_s)
         for fd in self._fds:
             _share(fd, _mark(files.inodes))
         return files

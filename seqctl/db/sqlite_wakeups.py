@@ -7,6 +7,7 @@ from collections.abc import Callable
 from seqctl.errors import StoreError
 
 _SHORTEST_STEP_S = 0.001
+_BUSY_STEP_S = 0.005
 
 
 class DataVersionWakeups:
@@ -39,7 +40,7 @@ class DataVersionWakeups:
 
     def take(self) -> set[str]:
         # A busy worker never waits, so poll here too, but not for each of its round trips.
-        if time.monotonic() > self._polled_at + _SHORTEST_STEP_S:
+        if time.monotonic() > self._polled_at + _BUSY_STEP_S:
             self._poll()
         changed, self._changed = self._changed, False
         return {""} if changed else set()

@@ -77,6 +77,7 @@ class JobAttempt(Attempt, kw_only=True):
     @property
     def idempotency_key(self) -> str:
         row, store = self.row, self.services.identity
+        assert row.created_at is not None, "the claim left out the columns that a key needs"
         if int(row.id) <= store.last_v1_job_id and row.edited_at is None:
             return row.id  # a receiver may have seen this key from 0.1.0
         # A store that is restored from a backup gives out ids again, so the time of the enqueue counts too.

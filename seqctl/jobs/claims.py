@@ -34,11 +34,11 @@ def in_order(rows: Rows) -> list[JobRow]:
 
 
 @lru_cache(maxsize=256)
-def _merged(queries: Queries, limited: int, unlimited: int) -> Query:
+def _merged(queries: Queries, limited: int, unlimited: int, optional: bool) -> Query:
     texts = [queries.text("partition")] * limited
     texts += [queries.text("unlimited_partition") or queries.text("partition")] * unlimited
     numbered = (re.sub(r"_0\b", f"_{index}", text) for index, text in enumerate(texts))
-    return queries.build("claim_merged", partitions=" union all ".join(numbered))
+    return queries.build("claim_merged", optional=optional, partitions=" union all ".join(numbered))
 
 
 def _padded(partitions: Sequence[Partition]) -> list[Partition]:
@@ -48,13 +48,26 @@ def _padded(partitions: Sequence[Partition]) -> list[Partition]:
 
 
 class Claims:
-    """For one worker, whose `routes` give the queue of each type that it handles."""
+    """For one worker, whose `routes` give the queue of each type that it handles.
 
-    def __init__(self, db: Database, routes: Mapping[str, str], worker: str, lease_ms: float) -> None:
+    Without `with_times`, rows lack `created_at` and `edited_at`.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        routes: Mapping[str, str],
+        worker: str,
+        lease_ms: float,
+        *,
+        with_times: bool = True,
+    ) -> None:
         self.lock = db.queries("db")("lock_for_claim")  # must precede claims in their transaction
         self._db = db
         self._queries = db.queries("jobs")
         self._routes = routes
+        self._with_times = with_times
+        self._claim = self._queries.variant("claim", optional=with_times)
         self._queues = list(dict.fromkeys(routes.values()))
         self._scan = [db.queries("db")("now"), db.queries("db")("pauses"), self._queries("limited_types")]
         self._scan.append(heads_statement(self._queries, routes))
@@ -86,11 +99,12 @@ class Claims:
         """`room` is how many more may start, for each type that has limits."""
         partitions, wanted = claim.partitions, claim.wanted
         if len(partitions) == 1:
-            query = self._queries("claim")[0]
+            query = self._claim
         else:
             limited = _padded([p for p in partitions if room.get(p.type, wanted) < wanted])
             unlimited = _padded([p for p in partitions if room.get(p.type, wanted) >= wanted])
-            query, partitions = _merged(self._queries, len(limited), len(unlimited)), limited + unlimited
+            query = _merged(self._queries, len(limited), len(unlimited), self._with_times)
+            partitions = limited + unlimited
         params: dict[str, Any] = {"queue": claim.queue, "count": wanted, **self._fixed}
         for i, partition in enumerate(partitions):
             params[f"type_{i}"], params[f"network_{i}"] = partition.type, partition.network

@@ -19,7 +19,7 @@ class JobRow(WorkRow, frozen=True):
     interruptions: int = 0  # times in a row that it was lost with its worker
     overrides: str | None = None  # JSON: the retry and timeout options that were given to enqueue
     history: str | None = None
-    created_at: int = 0
+    created_at: int | None = None  # a claim may leave out these two: see claim.sql
     edited_at: int | None = None
     external_id: str | None = None
 

@@ -48,7 +48,8 @@ class JobSource:
             self._maintenance_store, routes, queue_settings, warn
         ).tasks(lease_ms)
         self._wakeups = self._store.db.listen(JOBS_CHANNEL, slots)
-        self._claims = Claims(self._store.db, routes, worker_id, lease_ms)
+        sends_keys = any("http" in handler.options for handler in handlers)
+        self._claims = Claims(self._store.db, routes, worker_id, lease_ms, with_times=sends_keys)
         self._planner = Planner(routes, shared.db.clock)
         self._network = network
         self._by_type = {handler.name: handler for handler in handlers}

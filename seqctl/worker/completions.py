@@ -1,6 +1,5 @@
 """Attempts that have ended, on their way from the executors' threads to a poller."""
 
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -14,7 +13,7 @@ class Completions:
 
     def __init__(self, pipe: WakePipe) -> None:
         self.pipe = pipe
-        self._ended: deque[Attempt] = deque()
+        self._ended: list[Attempt] = []
         self._asleep = False
         self._awaited = 0  # while lingering: how many must have ended
         self._enough: SimpleQueue[None] = SimpleQueue()
@@ -32,8 +31,9 @@ class Completions:
             self._enough.put(None)
 
     def take(self) -> list[Attempt]:
-        take_one = self._ended.popleft
-        return [take_one() for _ in range(len(self._ended))]
+        taken = self._ended[:]
+        del self._ended[: len(taken)]  # another thread may have appended since
+        return taken
 
     def sleep(self, wait: Callable[[int, float], None], seconds: float) -> None:
         """Call `wait` with the wake-up pipe, unless an attempt has ended already."""

@@ -45,5 +45,5 @@ class HeldWork:
             if (old := attempts.setdefault(row.id, attempt)) is not attempt:
                 attempts[row.id] = attempt
                 superseded.append(old)
-        self._superseded.update(superseded)
+                self._superseded.add(old)
         return superseded

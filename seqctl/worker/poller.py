@@ -78,7 +78,8 @@ class Poller:
             # After a failure the outcomes go alone, or a claim that keeps failing would hold them up.
             wanted = {} if is_retry else dispatcher.allow(self._wanted())
             poll = self.source.settle_and_claim(finished, wanted)
-            dispatcher.abort(held.replace_settled(poll.claimed, began))
+            if superseded := held.replace_settled(poll.claimed, began):
+                dispatcher.abort(superseded)
         finally:
             held.claiming = False
         self.succeeded_at = monotonic()
@@ -136,10 +137,12 @@ class Poller:
     def _log_settled(
         self, finished: Sequence[Attempt], refused: Sequence[Attempt], retried_at: float | None
     ) -> None:
-        late = {attempt for attempt in refused if not _was_written_before(attempt, retried_at)}
-        for attempt in late:
-            self._log.about(attempt, "refused", _REFUSED)
-        self._log.settled([attempt for attempt in finished if attempt not in late] if late else finished)
+        written = finished
+        if refused and (late := {a for a in refused if not _was_written_before(a, retried_at)}):
+            for attempt in late:
+                self._log.about(attempt, "refused", _REFUSED)
+            written = [attempt for attempt in finished if attempt not in late]
+        self._log.settled(written)
         for attempt in finished:
             if attempt.outcome is not COMPLETED:
                 attempt.drop_exception()

@@ -9,7 +9,9 @@ where id in (
       and not exists (select 1 from seqctl_pauses p where p.queue = :queue and (p.until is null or p.until > :now))
     order by run_at, id limit :count_0)
 returning cast(id as text), queue, claims, cast(payload as blob), attempts + 1, type, priority, run_at,
-          requires_network, order_key, dedupe_key, interruptions, overrides, history, created_at, edited_at;
+          requires_network, order_key, dedupe_key, interruptions, overrides, history
+          , created_at, edited_at  -- optional
+;
 
 -- name: claim_merged
 update seqctl_jobs
@@ -18,7 +20,9 @@ where id in (
     select id from ({partitions} order by run_at, id limit :count)
     where not exists (select 1 from seqctl_pauses p where p.queue = :queue and (p.until is null or p.until > :now)))
 returning cast(id as text), queue, claims, cast(payload as blob), attempts + 1, type, priority, run_at,
-          requires_network, order_key, dedupe_key, interruptions, overrides, history, created_at, edited_at;
+          requires_network, order_key, dedupe_key, interruptions, overrides, history
+          , created_at, edited_at  -- optional
+;
 
 -- name: partition
 select * from (

@@ -1,6 +1,8 @@
 -- name: delete
+-- The join is quicker than `(id, claims) in (...)`, for which SQLite builds a second temporary index.
 delete from seqctl_jobs
-where (id, claims) in (select cast(key as integer), value from json_each(:tokens))
+where id in (select j.id from json_each(:tokens) t cross join seqctl_jobs j on j.id = cast(t.key as integer)
+             where j.claims = t.value)
 returning cast(id as text);
 
 -- name: settle

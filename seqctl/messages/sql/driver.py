@@ -72,9 +72,8 @@ class SqlDriver(Driver):
             for queue, count, visibility, after in reads
         ]
         _, written, read = self.db.run_groups(lock, self._writes(changes), reading)
-        return [id for rows in written for (id,) in rows], list(
-            starmap(MessageRow, chain.from_iterable(read))
-        )
+        changed = [id for rows in written for (id,) in rows]
+        return changed, list(starmap(MessageRow, chain.from_iterable(read)))
 
     def _writes(self, changes: Changes) -> list[Statement]:
         queries, writes = self._queries, []

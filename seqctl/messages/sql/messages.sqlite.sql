@@ -19,7 +19,8 @@ returning cast(id as text), queue, read_ct * 100000 + visible_at % 100000, cast(
 
 -- name: delete
 delete from seq_queue_messages
-where (id, read_ct * 100000 + visible_at % 100000) in (select cast(key as integer), value from json_each(:tokens))
+where id in (select m.id from json_each(:tokens) t cross join seq_queue_messages m on m.id = cast(t.key as integer)
+             where read_ct * 100000 + visible_at % 100000 = t.value)
 returning cast(id as text);
 
 -- name: release
