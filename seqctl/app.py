@@ -193,8 +193,7 @@ class App:
         self, type: str, payload: Any = None, *, conn: Any = None, **options: Unpack[EnqueueOptions]
     ) -> str:
         """Store a job and return its id. With `conn`, it is part of that connection's transaction."""
-        client = self.client
-        return client.enqueue(client.new_job(type, payload, options), conn).ids[0]
+        return self.client.enqueue_one(type, payload, options, conn)
 
     def enqueue_many(
         self, type: str, payloads: Iterable[Any], *, conn: Any = None, **options: Unpack[EnqueueManyOptions]
@@ -238,8 +237,7 @@ class App:
 
     def send(self, queue: str, payload: Any = None, *, delay_ms: Duration = 0, conn: Any = None) -> str:
         """Send a message and return its id. On Postgres and SQLite, `conn` makes it part of that transaction."""
-        client = self.client
-        return client.send(client.new_message(queue, payload, delay_ms), conn)[0]
+        return self.client.send_one(queue, payload, delay_ms, conn)
 
     def send_many(
         self, queue: str, payloads: Iterable[Any], *, delay_ms: Duration = 0, conn: Any = None

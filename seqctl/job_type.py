@@ -25,8 +25,7 @@ class JobType(Generic[Payload]):
         return self._function(job)
 
     def enqueue(self, payload: Payload, *, conn: Any = None, **options: Unpack[EnqueueOptions]) -> str:
-        client = self._client()
-        return client.enqueue(client.new_job(self.type, payload, options), conn).ids[0]
+        return self._client().enqueue_one(self.type, payload, options, conn)
 
     def enqueue_many(
         self, payloads: Iterable[Payload], *, conn: Any = None, **options: Unpack[EnqueueManyOptions]

@@ -1,6 +1,7 @@
 """From settings to stores: the database, the message backend, and what each holds."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from seqctl.db import dsn, schema
@@ -63,7 +64,7 @@ class Stores:
         if backend == "memory":
             memory = _memory(clock)
             self.db = self.db or memory
-            self.driver = SqlDriver(memory, Producer(memory, joinable=False), rows_db=self.db)
+            self.driver = SqlDriver(memory, Producer(memory, "messages", joinable=False), rows_db=self.db)
         elif backend == "redis":
             if not settings.redis_dsn:
                 raise InvalidInputError(
@@ -73,14 +74,16 @@ class Stores:
 
             self.driver = RedisDriver(settings.redis_dsn, clock, rows_db=self.db)
         elif self.db and self.db.dialect == backend:
-            self.driver = SqlDriver(self.db, Producer(self.db, notify=settings.notify))
+            self.driver = SqlDriver(self.db, Producer(self.db, "messages", notify=settings.notify))
         else:
             raise InvalidInputError(f"SEQ_QUEUE={backend} needs SEQ_DB_DSN to name a {backend} database.")
         self.label = " and ".join(dict.fromkeys(store.label for store in (self.db, self.driver) if store))
         self._jobs = JobStore(self.db, self.events) if self.db else None
         self._layout: schema.Layout | None = None
         self._producer = (
-            Producer(self.db, joinable=bool(settings.db_dsn), notify=settings.notify) if self.db else None
+            Producer(self.db, "jobs", joinable=bool(settings.db_dsn), notify=settings.notify)
+            if self.db
+            else None
         )
         # Private messages can be seen only by this process, and end with it.
         self.messages_are_private = backend == "memory"
@@ -174,14 +177,12 @@ class Stores:
             raise MissingTablesError(f"{self.db.label} has no tables for {purpose.lower()}. Run: seqctl init")
         return self.db
 
-    def job_store(self, *, check: bool = True) -> JobStore:
-        """Without `check` it opens no connection, for callers who bring their own."""
-        if check or self._jobs is None:
-            self.database("Jobs")
+    def job_store(self) -> JobStore:
+        self.database("Jobs")
         assert self._jobs is not None
         return self._jobs
 
-    @property
+    @cached_property
     def job_producer(self) -> Producer:
         if self._producer is None:
             self.database("Jobs")  # raises

@@ -17,7 +17,7 @@ from seqctl.cli.writes import Write, report, write_flags
 from seqctl.db.file_loads import Batches, FileLoad
 from seqctl.errors import InvalidInputError, SeqctlError, suggestion
 from seqctl.jobs.admin_store import JobAdminStore
-from seqctl.jobs.enqueue import check_together
+from seqctl.jobs.enqueue import new_jobs
 from seqctl.jobs.history import read_history
 from seqctl.jobs.record import STATES, JobRecord
 from seqctl.monitor import names
@@ -120,8 +120,7 @@ def add(
     times = {"delay_ms": inputs.duration(delay), "ttl_ms": inputs.duration(ttl)}
     keys = {"order_key": order_key, "dedupe_key": dedupe_key}
     given = options.check_all({"queue": queue, "priority": priority, **times, **keys}, options.ENQUEUE)
-    options.check("type", type)
-    check_together(given, 1)
+    new_jobs(type, None, [], [], given)  # so that a wrong option is reported before anything is opened
     app = flags.connect()
     app.stores.job_store()  # so that a missing store is reported before a file is read
 

@@ -5,26 +5,24 @@ They run inside the caller's transaction, and never commit or roll back.
 
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cache
-from importlib import import_module
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 from seqctl.db.database import Database, Plan
+from seqctl.db.parameters import named
 from seqctl.db.queries import Query, Rows
 from seqctl.errors import InvalidInputError, MissingTablesError
 
 T = TypeVar("T")
+PreparedInsert = Callable[
+    [Any, bytes], str
+]  # takes a connection and an encoded payload, and returns the new id
 
-_LIBRARIES = ("psycopg", "psycopg2", "asyncpg", "sqlalchemy", "django", "sqlite3")
 # The classes that hold a transaction. Pools, engines and cursors do not.
-_CONNECTION_CLASSES = (
-    "connection",
-    "connectionproxy",
-    "session",
-    "databasewrapper",
-)
+_CONNECTION_CLASSES = ("connection", "connectionproxy", "session", "databasewrapper")
 # What a statement meets in tables of an older version, or in none: no such schema, table, column or unique index.
 _SCHEMA_SQLSTATES = ("3F000", "42P01", "42703", "42P10")
 _SQLITE_SCHEMA_ERROR = re.compile(
@@ -32,25 +30,54 @@ _SQLITE_SCHEMA_ERROR = re.compile(
 )
 
 
+class Adapter(NamedTuple):
+    """How to run a statement on one class of connection."""
+
+    run: Callable[[Any, Query, list[Any]], Any]  # returns the rows, or if `is_async`, an awaitable of them
+    is_async: bool
+    vendor: (
+        Callable[[Any], str] | None
+    )  # asks a connection for its database; None if the library is Postgres's own
+
+
 @cache
-def _library(kind: type) -> tuple[str, bool]:
-    """The library that a class of connection comes from, and whether it is asynchronous."""
+def _adapter(kind: type) -> Adapter:
     for base in kind.__mro__:
-        library = base.__module__.partition(".")[0]
-        if library in _LIBRARIES and base.__name__.lower().endswith(_CONNECTION_CLASSES):
-            return library, library == "asyncpg" or base.__name__.lower().startswith("async")
+        library, name = base.__module__.partition(".")[0], base.__name__.lower()
+        if not name.endswith(_CONNECTION_CLASSES):
+            continue
+        is_async = name.startswith("async")
+        match library:
+            case "psycopg":
+                from seqctl.db import psycopg_adapter  # only now, which spares a program on SQLite the import
+
+                return Adapter(
+                    psycopg_adapter.aexecute if is_async else psycopg_adapter.execute, is_async, None
+                )
+            case "psycopg2":
+                return Adapter(_run_dbapi, False, None)
+            case "asyncpg":
+                return Adapter(_run_asyncpg, True, None)
+            case "sqlalchemy":
+                return Adapter(
+                    _arun_sqlalchemy if is_async else _run_sqlalchemy, is_async, _sqlalchemy_vendor
+                )
+            case "django":
+                return Adapter(_run_dbapi, False, attrgetter("vendor"))
+            case "sqlite3":
+                return Adapter(_run_sqlite, False, lambda conn: "sqlite")
     raise InvalidInputError(
         f"conn= cannot use a {kind.__name__}. Pass the connection or session that holds your transaction: "
         "psycopg, asyncpg, SQLAlchemy, django.db.connection or sqlite3."
     )
 
 
-def _check(db: Database, conn: Any, library: str) -> None:
-    if library == "sqlalchemy":
-        bind = conn if hasattr(conn, "dialect") else conn.get_bind()
-        vendor = bind.dialect.name
-    else:
-        vendor = conn.vendor if library == "django" else "sqlite" if library == "sqlite3" else "postgres"
+def _sqlalchemy_vendor(conn: Any) -> str:
+    return str((conn if hasattr(conn, "dialect") else conn.get_bind()).dialect.name)
+
+
+def _check(db: Database, conn: Any, adapter: Adapter) -> None:
+    vendor = adapter.vendor(conn) if adapter.vendor else "postgres"
     if not vendor.startswith(db.dialect):
         raise InvalidInputError(f"conn= is a {vendor} connection, but the store is {db.label}.")
     db.check_caller()
@@ -87,66 +114,62 @@ def _as_text(query: Query) -> str:
     return re.sub(r"cast\((\$\d+) as (jsonb?)\)", r"cast(cast(\1 as text) as \2)", query.numbered)
 
 
-@cache
-def _psycopg() -> Any:
-    """Imported on first use, which a program on SQLite is spared."""
-    return import_module("seqctl.db.psycopg_adapter")
-
-
 def _tuples(rows: Any) -> Rows:
     return [tuple(row.values() if isinstance(row, Mapping) else row) for row in rows]
 
 
-def _execute(conn: Any, library: str, query: Query, params: dict[str, Any]) -> Rows:
-    if library == "sqlalchemy":
-        from sqlalchemy import text
-
-        return _tuples(conn.execute(text(query.sql), params))
-    if library == "psycopg":
-        return _psycopg().execute(conn, query, list(params.values()))  # type: ignore[no-any-return]
+def _run_dbapi(conn: Any, query: Query, values: list[Any]) -> Rows:
     with closing(conn.cursor()) as cursor:
-        if library == "sqlite3":
-            return _execute_sqlite(cursor, query, params)
-        cursor.execute(_pyformat(query), params)
+        cursor.execute(_pyformat(query), named(query, values))
         return _tuples(cursor.fetchall())
 
 
-def _execute_sqlite(cursor: sqlite3.Cursor, query: Query, params: dict[str, Any]) -> Rows:
-    cursor.row_factory = None
-    try:
+def _run_sqlalchemy(conn: Any, query: Query, values: list[Any]) -> Rows:
+    from sqlalchemy import text
+
+    return _tuples(conn.execute(text(query.sql), named(query, values)))
+
+
+async def _arun_sqlalchemy(conn: Any, query: Query, values: list[Any]) -> Rows:
+    from sqlalchemy import text
+
+    return _tuples(await conn.execute(text(query.sql), named(query, values)))
+
+
+async def _run_asyncpg(conn: Any, query: Query, values: list[Any]) -> Rows:
+    return _tuples(await conn.fetch(_as_text(query), *values))
+
+
+def _run_sqlite(conn: sqlite3.Connection, query: Query, values: list[Any]) -> Rows:
+    with closing(conn.cursor()) as cursor:
+        cursor.row_factory, params = None, named(query, values)
+        try:
+            return cursor.execute(query.sql, params).fetchall()
+        except sqlite3.OperationalError as error:
+            if not _SQLITE_SCHEMA_ERROR.search(str(error)):
+                raise
+        # A connection that was open during an upgrade keeps the old schema until it next reads the file.
+        cursor.execute("select count(*) from sqlite_master").fetchall()
         return cursor.execute(query.sql, params).fetchall()
-    except sqlite3.OperationalError as error:
-        if not _SQLITE_SCHEMA_ERROR.search(str(error)):
-            raise
-    # A connection that was open during an upgrade keeps the old schema until it next reads the file.
-    cursor.execute("select count(*) from sqlite_master").fetchall()
-    return cursor.execute(query.sql, params).fetchall()
-
-
-async def _aexecute(conn: Any, library: str, query: Query, params: dict[str, Any]) -> Rows:
-    if library == "sqlalchemy":
-        from sqlalchemy import text
-
-        return _tuples(await conn.execute(text(query.sql), params))
-    if library == "asyncpg":
-        return _tuples(await conn.fetch(_as_text(query), *params.values()))
-    return await _psycopg().aexecute(conn, query, list(params.values()))  # type: ignore[no-any-return]
 
 
 def open_cursor(conn: Any, query: Query, params: Mapping[str, Any]) -> Any:
     """Run a statement on a psycopg or sqlite3 connection, with its parameters as they are, and return the cursor."""
-    return conn.execute(query.sql if _library(conn.__class__)[0] == "sqlite3" else _pyformat(query), params)
+    return conn.execute(query.sql if isinstance(conn, sqlite3.Connection) else _pyformat(query), params)
 
 
 def execute(db: Database, plan: Plan[T], conn: Any) -> T:
-    library, is_async = _library(conn.__class__)
+    run, is_async, _ = adapter = _adapter(conn.__class__)
     if is_async:
         raise InvalidInputError("conn= is asynchronous. Use await app.aenqueue(...) or await app.asend(...).")
-    _check(db, conn, library)
+    _check(db, conn, adapter)
     try:
         batch = next(plan)
         while True:
-            batch = plan.send([_execute(conn, library, query, db.bind(query, p)) for query, p in batch])
+            results = []
+            for query, params in batch:
+                results.append(run(conn, query, db.bind(query, params)))
+            batch = plan.send(results)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     except Exception as error:
@@ -154,17 +177,42 @@ def execute(db: Database, plan: Plan[T], conn: Any) -> T:
         raise
 
 
+def prepare(db: Database, plan: Plan[Any], kind: type) -> PreparedInsert | None:
+    """The insert that this plan begins with, bound once, to be run again with other payloads on connections of a class.
+
+    None if that is not possible: the class is asynchronous, or the values include a time from our own clock.
+    """
+    run, is_async, vendor = adapter = _adapter(kind)
+    ((query, params),) = next(plan)
+    bound = db.bind(query, params)
+    if is_async or named(query, bound)["now"] is not None:
+        return None
+    template = [None if value is None else str(value) for value in bound]  # text is the cheapest to send
+    place = query.names.index("payload")
+
+    def insert(conn: Any, raw: bytes) -> str:
+        if vendor:
+            _check(db, conn, adapter)
+        values = template.copy()
+        values[place] = raw.decode()
+        try:
+            return run(conn, query, values)[0][0]  # type: ignore[no-any-return]
+        except Exception as error:
+            _explain_schema_error(db, error)
+            raise
+
+    return insert
+
+
 async def aexecute(db: Database, plan: Plan[T], conn: Any) -> T:
-    library, is_async = _library(conn.__class__)
+    run, is_async, _ = adapter = _adapter(conn.__class__)
     if not is_async:
         return execute(db, plan, conn)  # in this thread, which is the one that owns the transaction
-    _check(db, conn, library)
+    _check(db, conn, adapter)
     try:
         batch = next(plan)
         while True:
-            batch = plan.send(
-                [await _aexecute(conn, library, query, db.bind(query, p)) for query, p in batch]
-            )
+            batch = plan.send([await run(conn, query, db.bind(query, params)) for query, params in batch])
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     except Exception as error:

@@ -96,11 +96,8 @@ class Database(ABC):
     def now(self) -> int:
         return int(self.rows(self.queries("db")("now"))[0][0])
 
-    def bind(self, query: Query, params: Mapping[str, Any]) -> dict[str, Any]:
-        return parameters.bind(query, params, self.dialect, self._now_parameter())
-
-    def _now_parameter(self) -> int | None:
-        return self.clock() if self.clock else None
+    def bind(self, query: Query, params: Mapping[str, Any]) -> list[Any]:
+        return parameters.bind(query, params, self.dialect, self.clock() if self.clock else None)
 
     @abstractmethod
     def _run(self, statements: Sequence[Statement]) -> list[Rows]: ...

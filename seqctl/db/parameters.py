@@ -29,23 +29,28 @@ def _array(items: Collection[str | int]) -> str:
     return f"{{{text}}}"
 
 
-def bind(query: Query, params: Mapping[str, Any], dialect: Dialect, now: int | None) -> dict[str, Any]:
-    """The values of a statement's parameters, in the order of their numbers. Containers become JSON."""
-    bound = {}
+def bind(query: Query, params: Mapping[str, Any], dialect: Dialect, now: int | None) -> list[Any]:
+    """The values of a statement's parameters, in the order of `query.names`. Containers become JSON."""
+    values = []
     for name in query.names:
         value: Any = now if name == "now" else params[name]
-        if type(value) in _PLAIN:
-            pass
-        elif name in query.arrays:
-            value = _array(value)
-        elif isinstance(value, Payloads):
-            joined = b"\x1e".join(value).decode()
-            value = joined if dialect == "postgres" else to_json(joined.split("\x1e")).decode()
-        elif isinstance(value, _CONTAINERS):
-            value = to_json(value).decode()
-        elif isinstance(value, KeysView):
-            value = to_json(list(value)).decode()
-        elif isinstance(value, bool):
-            value = int(value)
-        bound[name] = value
-    return bound
+        if type(value) not in _PLAIN:
+            value = _array(value) if name in query.arrays else _plain(value, dialect)
+        values.append(value)
+    return values
+
+
+def _plain(value: Any, dialect: Dialect) -> Any:
+    if isinstance(value, Payloads):
+        joined = b"\x1e".join(value).decode()
+        return joined if dialect == "postgres" else to_json(joined.split("\x1e")).decode()
+    if isinstance(value, _CONTAINERS):
+        return to_json(value).decode()
+    if isinstance(value, KeysView):
+        return to_json(list(value)).decode()
+    return int(value) if isinstance(value, bool) else value
+
+
+def named(query: Query, values: list[Any]) -> dict[str, Any]:
+    """What `bind` returned, for a library that takes parameters by name."""
+    return dict(zip(query.names, values, strict=True))

@@ -96,7 +96,7 @@ class Postgres(Database):
         bound: list[Bound] = [
             (
                 query,
-                [None if value is None else str(value).encode() for value in self.bind(query, p).values()],
+                [None if value is None else str(value).encode() for value in self.bind(query, p)],
             )
             for query, p in statements
             if query.sql

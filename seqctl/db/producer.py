@@ -10,26 +10,35 @@ T = TypeVar("T")
 
 
 class Producer:
-    """`conn` is the caller's connection, or None. A database in memory cannot be joined, and ignores it."""
+    """For one `kind` of work: "jobs" or "messages".
 
-    def __init__(self, db: Database, *, joinable: bool = True, notify: bool = True) -> None:
+    `conn` is the caller's connection, or None. A database in memory cannot be joined, and ignores it.
+    """
+
+    def __init__(self, db: Database, kind: str, *, joinable: bool = True, notify: bool = True) -> None:
+        self.queries = db.queries(kind)
         self._db = db
         self._joinable = joinable
-        self._notify = notify
+        # The parameter :notify_lock of a statement that stores work, by whether there is a `conn`. None sends nothing.
+        self.notify_locks = {
+            given: notifications.lock_class(f"seqctl_{kind}", in_callers_transaction=given)
+            if notify
+            else None
+            for given in (False, True)
+        }
 
     def joins(self, conn: Any) -> bool:
         return conn is not None and self._joinable
 
-    def notify_lock(self, channel: str, conn: Any) -> int | None:
-        """The parameter :notify_lock of a statement that stores work. None sends no notification."""
+    def execute(self, plan: Plan[T], conn: Any) -> T:
         return (
-            notifications.lock_class(channel, in_callers_transaction=conn is not None)
-            if self._notify
-            else None
+            self._db.execute(plan)
+            if conn is None or not self._joinable
+            else adapters.execute(self._db, plan, conn)
         )
 
-    def execute(self, plan: Plan[T], conn: Any) -> T:
-        return adapters.execute(self._db, plan, conn) if self.joins(conn) else self._db.execute(plan)
+    def prepare(self, plan: Plan[Any], kind: type) -> adapters.PreparedInsert | None:
+        return adapters.prepare(self._db, plan, kind) if self._joinable else None
 
     async def aexecute(self, plan: Plan[T], conn: Any) -> T:
         if self.joins(conn):

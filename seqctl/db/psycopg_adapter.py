@@ -6,7 +6,7 @@ setting up a cursor, so each connection's is kept for its next enqueue.
 """
 
 import weakref
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from psycopg import AsyncRawCursor, RawCursor
 from psycopg.rows import tuple_row
@@ -17,32 +17,45 @@ _BACKEND_PID = "select pg_backend_pid()"
 
 
 class _Kept(NamedTuple):
-    cursor: Any  # it refers to its connection weakly, or neither could ever be collected
     prepare: bool | None
+    idle: list[Any]  # cursors that are not in use: threads and tasks may share a connection, but not a cursor
 
 
-# A cursor is taken out while it is in use, because threads and tasks may share a connection but not a cursor.
-_kept: "weakref.WeakKeyDictionary[Any, _Kept]" = weakref.WeakKeyDictionary()
+_kept: dict[int, _Kept] = {}  # by the id of the connection, which is much quicker than a WeakKeyDictionary
 
 
-def _keep(cursor: Any, conn: Any, backend_pid: Rows) -> _Kept:
+def _cursor(kind: Any, conn: Any) -> Any:
+    """It refers to its connection weakly, or neither could ever be collected."""
+    return kind(weakref.proxy(conn), row_factory=tuple_row)
+
+
+def _keep(conn: Any, backend_pid: Rows) -> _Kept:
     """A pooler is known by the process id that it invents for its clients."""
-    return _Kept(cursor, None if backend_pid == [(conn.info.backend_pid,)] else False)
+    weakref.finalize(conn, _kept.pop, id(conn), None)
+    return _kept.setdefault(id(conn), _Kept(None if backend_pid == [(conn.info.backend_pid,)] else False, []))
+
+
+def _take(kept: _Kept, kind: Any, conn: Any) -> Any:
+    try:
+        return kept.idle.pop()
+    except IndexError:
+        return _cursor(kind, conn)
 
 
 def execute(conn: Any, query: Query, values: list[Any]) -> Rows:
-    if (kept := _kept.pop(conn, None)) is None:
-        cursor = RawCursor(cast(Any, weakref.proxy(conn)), row_factory=tuple_row)
-        kept = _keep(cursor, conn, cursor.execute(_BACKEND_PID, prepare=False).fetchall())
-    rows: Rows = kept.cursor.execute(query.numbered, values, prepare=kept.prepare).fetchall()
-    _kept[conn] = kept
+    if (kept := _kept.get(id(conn))) is None:
+        kept = _keep(conn, _cursor(RawCursor, conn).execute(_BACKEND_PID, prepare=False).fetchall())
+    cursor = _take(kept, RawCursor, conn)
+    rows: Rows = cursor.execute(query.numbered, values, prepare=kept.prepare).fetchall()
+    kept.idle.append(cursor)
     return rows
 
 
 async def aexecute(conn: Any, query: Query, values: list[Any]) -> Rows:
-    if (kept := _kept.pop(conn, None)) is None:
-        cursor = AsyncRawCursor(cast(Any, weakref.proxy(conn)), row_factory=tuple_row)
-        kept = _keep(cursor, conn, await (await cursor.execute(_BACKEND_PID, prepare=False)).fetchall())
-    rows: Rows = await (await kept.cursor.execute(query.numbered, values, prepare=kept.prepare)).fetchall()
-    _kept[conn] = kept
+    if (kept := _kept.get(id(conn))) is None:
+        asked = await _cursor(AsyncRawCursor, conn).execute(_BACKEND_PID, prepare=False)
+        kept = _keep(conn, await asked.fetchall())
+    cursor = _take(kept, AsyncRawCursor, conn)
+    rows: Rows = await (await cursor.execute(query.numbered, values, prepare=kept.prepare)).fetchall()
+    kept.idle.append(cursor)
     return rows

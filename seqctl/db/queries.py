@@ -83,7 +83,9 @@ class Queries:
         self.dialect = dialect
         self.texts: dict[str, str] = {}
         self._reports: set[str] = set()
-        self._compiled: dict[str, Query] = {}
+        self._compiled: dict[
+            str | tuple[str], Query
+        ] = {}  # by name, which is in a tuple without optional lines
         paths = sorted((_PACKAGE_ROOT / package / "sql").glob("*.sql"))
         overrides = [path for path in paths if path.name.endswith(".sqlite.sql")]
         for path in [p for p in paths if p not in overrides] + (overrides if dialect == "sqlite" else []):
@@ -108,7 +110,7 @@ class Queries:
 
     def variant(self, name: str, *, optional: bool) -> Query:
         """The statement with or without its optional lines."""
-        key = name if optional else f"{name} without optional lines"
+        key = name if optional else (name,)
         return self._compiled.get(key) or self._compiled.setdefault(key, self.build(name, optional=optional))
 
 

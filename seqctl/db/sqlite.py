@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,8 @@ from uuid import uuid4
 
 from seqctl.db.database import Clock, Database, Pool, Transaction, Wakeups
 from seqctl.db.handler_pool import SqlitePool
-from seqctl.db.queries import Rows, Statement
+from seqctl.db.parameters import bind, named
+from seqctl.db.queries import Query, Rows, Statement
 from seqctl.db.sqlite_files import FilesChangedError
 from seqctl.db.sqlite_guard import FileGuard, Guard, Unguarded
 from seqctl.db.sqlite_wakeups import DataVersionWakeups
@@ -37,7 +38,7 @@ _OLDEST_VERSION = (3, 35)  # the first with RETURNING
 _RETRY_S = 0.001
 _LONG_WRITE_S = 0.012
 _MAX_LOG_BYTES = 16 << 20
-# A producer checks its files before every write. A worker's poller acknowledges no new work, so it may check less often.
+# A producer checks its files before every write. A poller acknowledges no new work, so it may check less often.
 _POLLER_TRUST_S = 0.005
 
 _instances: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
@@ -175,12 +176,14 @@ class Sqlite(Database):
         advice = {"FULL": " Free some disk space.", "READONLY": " Run as the file's owner."}
         return StoreError(f"{self.label} refused: {error}.{advice.get(code, '')}")
 
-    def _now_parameter(self) -> int:
-        return self.clock() if self.clock else time.time_ns() // 1000
+    def bind(self, query: Query, params: Mapping[str, Any]) -> list[Any]:
+        return bind(query, params, self.dialect, self.clock() if self.clock else time.time_ns() // 1000)
 
     def _execute(self, connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Rows]:
         return [
-            connection.execute(query.sql, self.bind(query, params)).fetchall() if query.sql else []
+            connection.execute(query.sql, named(query, self.bind(query, params))).fetchall()
+            if query.sql
+            else []
             for query, params in statements
         ]
 

@@ -71,10 +71,11 @@ class Function:
 
     def check(self, raws: Sequence[bytes], name: str, values: Sequence[Any] = ()) -> None:
         """Refuse payloads that would not reach this handler as they are. `values` are what `raws` encode."""
-        decode, kinds = self.decode, set(map(type, values))
+        decode, kinds = self._decode or self.decode, set(map(type, values))
         if decode is payloads.decode:
             # `encode` lets a class with a `bytes` field through, but this handler will not rebuild the class.
-            lossless.check(values if kinds - {dict} else (), typed=False)
+            if kinds != {dict}:
+                lossless.check(values, typed=False)
             return
         if kinds == {self._kind} and models.is_model(self._kind):
             return  # `encode` has rebuilt and compared each one

@@ -1,8 +1,11 @@
-"""Storing new jobs, as a plan that runs on our connection or on the caller's."""
+"""Checking new jobs, and storing them by a plan that runs on our connection or on the caller's."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
+
+import msgspec
 
 from seqctl.db.batches import by_weight
 from seqctl.db.database import Plan
@@ -12,28 +15,46 @@ from seqctl.errors import InvalidInputError
 from seqctl.jobs.attempt import JobAttempt, running_with_dedupe_key
 from seqctl.jobs.partitions import partition_hint
 from seqctl.policy import options
-from seqctl.policy.options import OVERRIDES
 from seqctl.policy.units import format_duration
 
 _ROWS_PER_STATEMENT = 10_000
 
 
-class NewJobs(NamedTuple):
-    """Jobs of one type, with checked options that they all share."""
+class NewJobs(msgspec.Struct, gc=False):
+    """Jobs of one type, checked and ready to store."""
 
-    type: str
+    shared: Mapping[str, Any]  # see `shared_params`
     raws: Sequence[bytes]
-    order_keys: Sequence[str] | None  # one for each payload
-    options: Mapping[str, Any]
-    values: Sequence[Any] = ()  # the payloads before they were encoded, where they are known
+    values: Sequence[Any]  # the payloads before they were encoded, or empty if they are not known
+    order_keys: Sequence[str] | None = None  # one for each payload
+    dedupe_key: str | None = None
 
 
-class Enqueued(NamedTuple):
+class Enqueued(msgspec.Struct, gc=False):
     ids: list[str]
     queue: str | None  # None if nothing was added, because a job has the dedupe key: `ids` is then that job's
 
 
-def order_keys(order_key: object, values: Sequence[Any]) -> list[str] | None:
+def new_jobs(
+    type: str, route: str | None, raws: Sequence[bytes], values: Sequence[Any], given: Mapping[str, Any]
+) -> NewJobs:
+    """`route` is the queue if the options name none. None leaves it to the store, where workers record each type's."""
+    if "order_key" not in given and "dedupe_key" not in given:
+        return NewJobs(shared_params(type, route, given), raws, values)
+    rest = dict(given)
+    order_key, dedupe_key = rest.pop("order_key", None), rest.pop("dedupe_key", None)
+    if dedupe_key is not None:
+        dedupe_key = options.check("dedupe_key", dedupe_key)
+        if len(raws) > 1:
+            raise InvalidInputError(
+                "One dedupe_key for many payloads would keep only the first. Enqueue them singly."
+            )
+    return NewJobs(
+        shared_params(type, route, rest), raws, values, _order_keys(order_key, values or raws), dedupe_key
+    )
+
+
+def _order_keys(order_key: object, values: Sequence[Any]) -> list[str] | None:
     """One key for each payload. `order_key` is a key, or a function of the payload."""
     if callable(order_key):
         function: Callable[[Any], object] = order_key
@@ -41,60 +62,72 @@ def order_keys(order_key: object, values: Sequence[Any]) -> list[str] | None:
     return None if order_key is None else [options.check("order_key", order_key)] * len(values)
 
 
-def check_together(given: Mapping[str, Any], count: int) -> None:
-    """Refuse options that are each valid, but together would lose work."""
-    if count > 1 and "dedupe_key" in given:
-        raise InvalidInputError(
-            "One dedupe_key for many payloads would keep only the first. Enqueue them singly."
-        )
+def shared_params(type: str, route: str | None, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The checked options, but for the keys, as parameters of the statements in enqueue.sql.
+
+    Programs repeat the same few, and checking them anew would be much of an enqueue's time, so they are cached.
+    """
+    try:
+        return _shared_params(type, route, **given)
+    except TypeError:  # a value that cannot be hashed, such as a list of delays
+        return _shared_params.__wrapped__(type, route, **given)
+
+
+@lru_cache(maxsize=512, typed=True)
+def _shared_params(type: str, route: str | None, /, **unchecked: Any) -> Mapping[str, Any]:
+    given = options.check_all(unchecked, options.ENQUEUE)
     if "ttl_ms" in given and given["ttl_ms"] <= given.get("delay_ms", 0):
         raise InvalidInputError(
             f"The ttl ({format_duration(given['ttl_ms'])}) counts from now and ends before the delay "
             f"({format_duration(given['delay_ms'])}), so the job could never run. Make the ttl longer than the delay."
         )
-
-
-def plan_enqueue(queries: Queries, jobs: NewJobs, notify_lock: int | None) -> Plan[Enqueued]:
-    given = jobs.options
-    overrides = {name: given[name] for name in given if name in OVERRIDES}
-    priority, network = given.get("priority", 0), given.get("requires_network", True)
-    params = {
-        "type": jobs.type,
-        "queue": given.get("queue"),
+    overrides = {name: given[name] for name in given if name in options.OVERRIDES}
+    priority, network = given.get("priority", 0), int(given.get("requires_network", True))
+    return {
+        "type": options.check("type", type),
+        "queue": given.get("queue", route),
         "priority": priority,
         "requires_network": network,
         "delay": int(given.get("delay_ms", 0) * 1000),
         "ttl": int(given["ttl_ms"] * 1000) if "ttl_ms" in given else None,
-        "dedupe_key": given.get("dedupe_key"),
         "overrides": to_json(overrides).decode() if overrides else None,
-        # A keyed job is not ready until a worker has elected it, so its notification names only the queue.
-        "hint": "" if jobs.order_keys else partition_hint(jobs.type, network, priority),
-        "notify_lock": notify_lock,
+        "hint": partition_hint(type, network, priority),
+        "state": "ready",
+        "order_key": None,
+        "dedupe_key": None,
     }
-    if len(jobs.raws) == 1:
-        return (yield from _plan_one(queries, jobs, params))
-    results = yield _batches(queries, jobs, params)
-    queue = next((queue for rows in results for _, queue, _ in rows), None)
-    return Enqueued([id for rows in results for id, _, _ in rows], queue)
 
 
-def _plan_one(queries: Queries, jobs: NewJobs, params: dict[str, Any]) -> Plan[Enqueued]:
-    key = jobs.order_keys[0] if jobs.order_keys else None
-    params |= {"payload": jobs.raws[0].decode(), "order_key": key, "state": "ready" if key is None else "new"}
-    insert = [(queries.variant("enqueue_one", optional=params["dedupe_key"] is not None), params)]
-    before: list[Statement] = []
+def plan_enqueue(queries: Queries, jobs: NewJobs, notify_lock: int | None) -> Plan[Enqueued]:
+    params = {**jobs.shared, "notify_lock": notify_lock}
+    if (
+        jobs.order_keys
+    ):  # a keyed job is not ready until a worker has elected it, so it is in no partition yet
+        params |= {"hint": "", "state": "new", "order_key": jobs.order_keys[0]}
+    if len(jobs.raws) != 1:
+        results = yield _batches(queries, jobs, params)
+        queue = next((queue for rows in results for _, queue, _ in rows), None)
+        return Enqueued([id for rows in results for id, _, _ in rows], queue)
+    params["payload"], params["dedupe_key"] = jobs.raws[0].decode(), jobs.dedupe_key
+    if params["queue"] and not (jobs.order_keys or jobs.dedupe_key or params["ttl"] or params["overrides"]):
+        (((id, queue, _),),) = yield [queries("enqueue_plain", **params)]
+        return Enqueued([id], queue)
+    insert = queries.variant("enqueue_one", optional=jobs.dedupe_key is not None), params
+    statements: list[Statement] = [insert]
     while True:
-        for id, queue, _ in (yield before + insert)[-1]:
+        for id, queue, _ in (yield statements)[-1]:
             return Enqueued([id], queue)
         # A job has the dedupe key. If it has finished by now, nothing is found here and we insert again.
-        (holders,) = yield [queries("find_duplicate", **params, running_id=_id_of_command(jobs.type))]
+        (holders,) = yield [queries("find_duplicate", **params, running_id=_id_of_command(params["type"]))]
         for id, token, gives_way in holders:
             # A job's own handler may enqueue its successor under the same key.
             own = _running_here(id, token, params["dedupe_key"])
             if not (gives_way or own):
                 return Enqueued([id], None)
             is_free = own and own.services.give_up_dedupe_key(own.row)
-            before = [] if is_free else [queries("free_dedupe_key", id=int(id), token=token)]
+            statements = (
+                [insert] if is_free else [queries("free_dedupe_key", id=int(id), token=token), insert]
+            )
 
 
 def _id_of_command(type: str) -> str | None:

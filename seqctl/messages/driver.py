@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from seqctl.db.adapters import PreparedInsert
 from seqctl.db.database import Wakeups
 from seqctl.db.file_loads import Batches, FileLoad
 from seqctl.db.identity import StoreIdentity
@@ -149,6 +150,10 @@ class Driver(ABC):
 
     async def ainsert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any) -> list[str]:
         return await asyncio.to_thread(self.insert, queue, raws, delay_us)
+
+    def prepare_insert(self, queue: str, delay_us: int, kind: type) -> PreparedInsert | None:
+        """A quicker `insert` of one message on a caller's connection of this class, where there is one."""
+        return None
 
     def warnings(self) -> list[tuple[str, str]]:
         """Settings of the store that can lose work, each with the command that mends it."""

@@ -3,6 +3,16 @@
 -- A producer need not know a type's queue, since workers record it in seqctl.types. Producers take no lock on an
 -- order key, so a long transaction holds up nobody. db/notifications.py explains the lock around pg_notify.
 
+-- name: enqueue_plain
+-- The usual job: its queue is known, and it has no keys, ttl or overrides. Leaving those out matters to a busy
+-- application, which pays for each parameter and for the lookup in seqctl.types inside its own transactions.
+insert into seqctl.jobs (queue, type, priority, requires_network, run_at, created_at, state, payload)
+values (cast(:queue as text), cast(:type as text), cast(:priority as integer), cast(:requires_network as integer),
+        :now + cast(:delay as bigint), :now, 'ready', cast(:payload as text))
+returning cast(id as text), queue,
+          case when pg_try_advisory_xact_lock(cast(:notify_lock as integer), hashtext(queue) & 3)
+               then pg_notify('seqctl_jobs', cast(:hint as text) || queue) is null end;
+
 -- name: enqueue_one
 -- The lookup in seqctl.types is written so that it stays in the plan even when :queue is given. Otherwise Postgres finds
 -- a custom plan cheaper than the generic one, and plans every call anew. The ON CONFLICT is only for a dedupe key.

@@ -1,5 +1,10 @@
 -- The last column that these return stands where Postgres's statements send a notification.
 
+-- name: enqueue_plain
+insert into seqctl_jobs (queue, type, priority, requires_network, run_at, created_at, state, payload)
+values (:queue, :type, :priority, :requires_network, :now + :delay, :now, 'ready', :payload)
+returning cast(id as text), queue, 0;
+
 -- name: enqueue_one
 insert into seqctl_jobs (queue, type, priority, requires_network, run_at, created_at, expires_at, overrides,
                          state, order_key, dedupe_key, payload)

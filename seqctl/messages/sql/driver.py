@@ -5,6 +5,7 @@ from itertools import chain, starmap
 from typing import Any, Self
 
 from seqctl.db import schema
+from seqctl.db.adapters import PreparedInsert
 from seqctl.db.batches import by_weight, in_pages, split_by_size
 from seqctl.db.database import Database, Plan, Wakeups
 from seqctl.db.file_loads import Batches, FileLoad, OneTransactionLoad, SqlLoad
@@ -35,17 +36,25 @@ class SqlDriver(Driver):
         self.label = db.label
         self.dead = SqlDeadLetters(db, rows_db or db)
         self.moves = SqlMoves(db, self.dead)
-        self._producer = producer or Producer(db)
+        self._producer = producer or Producer(db, "messages")
         self._queries = db.queries("messages")
 
     def identity(self) -> StoreIdentity:
         return read_identity(self.db)
 
     def _plan_send(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any) -> Plan[list[str]]:
-        params = {"queue": queue, "delay": delay_us, "spacing": spacing(self.db)}
-        params["notify_lock"] = self._producer.notify_lock(MESSAGES_CHANNEL, conn)
-        batches = [raws] if len(raws) == 1 else by_weight(raws, len, _ROWS_PER_STATEMENT)
-        results = yield [self._queries("send", **params, payloads=Payloads(batch)) for batch in batches]
+        params = {
+            "queue": queue,
+            "delay": delay_us,
+            "notify_lock": self._producer.notify_locks[conn is not None],
+        }
+        if len(raws) == 1:
+            (((id, _),),) = yield [self._queries("send_one", **params, payload=raws[0].decode())]
+            return [id]
+        results = yield [
+            self._queries("send", **params, spacing=spacing(self.db), payloads=Payloads(batch))
+            for batch in by_weight(raws, len, _ROWS_PER_STATEMENT)
+        ]
         return [id for rows in results for id, _ in rows]
 
     def insert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any = None) -> list[str]:
@@ -53,6 +62,9 @@ class SqlDriver(Driver):
 
     async def ainsert(self, queue: str, raws: Sequence[bytes], delay_us: int, conn: Any) -> list[str]:
         return await self._producer.aexecute(self._plan_send(queue, raws, delay_us, conn), conn)
+
+    def prepare_insert(self, queue: str, delay_us: int, kind: type) -> PreparedInsert | None:
+        return self._producer.prepare(self._plan_send(queue, [b""], delay_us, kind), kind)
 
     def send_file(self, queue: str, batches: Batches, delay_us: int) -> FileLoad:
         def sending(raws: list[bytes]) -> Plan[list[str]]:

@@ -4,10 +4,19 @@
 --     read_ct * 100000 + the last five digits of visible_at in microseconds
 -- :tokens and :changes are JSON objects by id, and :ids has the same ids. A token of -1 matches any.
 
+-- name: send_one
+-- This and `send` also run on callers' connections. db/notifications.py explains the lock around pg_notify.
+insert into seq.queue_messages (queue, payload, visible_at, created_at)
+values (cast(:queue as text), cast(cast(:payload as text) as jsonb),
+        timestamptz 'epoch' + (:now + cast(:delay as bigint)) * interval '1 microsecond',
+        timestamptz 'epoch' + :now * interval '1 microsecond')
+returning cast(id as text),
+          case when pg_try_advisory_xact_lock(cast(:notify_lock as integer), hashtext(queue) & 3)
+               then pg_notify('seqctl_messages', queue) is null end;
+
 -- name: send
 -- :payloads is JSON texts, joined by the byte 0x1E. The index has no id, so times that rise by a microsecond keep a
 -- batch in order. A row takes longer than that to insert, so by the commit every one of those times has passed.
--- This also runs on callers' connections. db/notifications.py explains the lock around pg_notify.
 insert into seq.queue_messages (queue, payload, visible_at, created_at)
 select cast(:queue as text), cast(payload as jsonb),
        timestamptz 'epoch' + (:now + cast(:delay as bigint) + position * cast(:spacing as integer)) * interval '1 microsecond',

@@ -1,5 +1,9 @@
 -- Here visible_at and created_at are microseconds since the epoch.
 
+-- name: send_one
+insert into seq_queue_messages (queue, payload, visible_at, created_at) values (:queue, :payload, :now + :delay, :now)
+returning cast(id as text), 0;
+
 -- name: send
 insert into seq_queue_messages (queue, payload, visible_at, created_at)
 select :queue, value, :now + :delay, :now from json_each(:payloads)

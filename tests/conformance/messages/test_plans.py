@@ -14,7 +14,7 @@ insert into {table} (queue, payload) select '{queue}', '1' from n"""
 def buffers(conn, driver, name, **params):
     """Pages that one of the worker's statements touches, planned as on the worker's connections."""
     query, _ = driver.db.queries("messages")(name)
-    values = [psycopg.sql.quote(v if v is None else str(v)) for v in driver.db.bind(query, params).values()]
+    values = [psycopg.sql.quote(v if v is None else str(v)) for v in driver.db.bind(query, params)]
     with conn.transaction(force_rollback=True):
         conn.execute(";".join(f"set local {setting} = '{value}'" for setting, value in _SETTINGS.items()))
         conn.execute(f"deallocate all; prepare s as {query.numbered}")
