@@ -10,11 +10,9 @@ CASES = {
         ("concurrency 10", 30_000, {"concurrency": 10}),
     ],
     "split_claims": [
+        ("concurrency 300", 100_000, {"concurrency": 300}),
+        ("concurrency 500", 100_000, {"concurrency": 500}),
         ("concurrency 2,000", 100_000, {}),
-        ("concurrency 2,000, 1 ms of network", 100_000, {"delay_ms": 1}),
-    ],
-    "slow_split_claims": [
-        ("50 ms handlers, concurrency 100", 6000, {"concurrency": 100, "handler": "waiting"}),
     ],
     "pipeline": [
         ("concurrency 3", 10_000, {"concurrency": 3}),

@@ -124,7 +124,8 @@ class App:
         self, type: str, **options: Unpack[JobOptions]
     ) -> Callable[[Callable[[Job[Payload]], Any]], JobType[Payload]]:
         """Register the handler of a job type."""
-        given = check_all(options, JOB, f" of job type {_name('type', type)!r}")
+        type = _name("type", type)
+        given = check_all(options, JOB, f" of job type {type!r}")
 
         def register(function: Callable[[Job[Payload]], Any]) -> JobType[Payload]:
             self.registry.add_job(type, Function(function, given))
@@ -141,7 +142,8 @@ class App:
         **options: Unpack[ConsumerOptions],
     ) -> Callable[[F], F]:
         """Register the consumer of a message queue. `on_exhausted` runs before a message becomes a dead letter."""
-        given = check_all(options, CONSUMER, f" of queue {_name('queue', queue)!r}")
+        queue = _name("queue", queue)
+        given = check_all(options, CONSUMER, f" of queue {queue!r}")
 
         def register(function: F) -> F:
             self.registry.add_consumer(queue, make_consumer(function, given, row, on_exhausted))
@@ -151,7 +153,7 @@ class App:
 
     def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> Callable[[F], F]:
         """Run a function of no arguments on one worker, `every_ms` or by `cron` in the time zone `tz`."""
-        _name("name", name)
+        name = _name("name", name)
         if "job" in options:
             raise InvalidInputError("To enqueue a job on a schedule, call app.schedule_job(name, type, ...).")
 

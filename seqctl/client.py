@@ -10,7 +10,7 @@ from seqctl.db.adapters import PreparedInsert
 from seqctl.db.database import Plan
 from seqctl.handlers.registry import HandlerRegistry
 from seqctl.job import Job
-from seqctl.jobs.enqueue import Enqueued, NewJobs, new_jobs, plan_enqueue
+from seqctl.jobs.enqueue import KEYS, Enqueued, NewJobs, new_jobs, plan_enqueue
 from seqctl.jobs.events import Event
 from seqctl.jobs.row import ACTIVE, JobRow
 from seqctl.messages.driver import micros
@@ -26,7 +26,6 @@ from seqctl.work.context import NoAttempt
 from seqctl.work.row import Settlement
 
 _MOST_PREPARED = 512
-_KEYS = frozenset(("order_key", "dedupe_key"))  # they differ from call to call, so such jobs are not prepared
 _DETACH_WAIT_S = 2
 _DETACH_POLL_S = 0.02
 
@@ -90,7 +89,7 @@ class Client:
         return self.stores.job_producer.execute(self.plan(jobs, conn), conn)
 
     def enqueue_one(self, type: str, payload: Any, options: Mapping[str, Any], conn: Any) -> str:
-        if conn is not None and "enqueued" not in self._listeners and _KEYS.isdisjoint(options):
+        if conn is not None and "enqueued" not in self._listeners and KEYS.isdisjoint(options):
             try:
                 function = self.registry.jobs.get(type)
                 insert = self._prepared_job(type, function, conn.__class__, **options)
@@ -146,7 +145,7 @@ class Client:
     def _checked_messages(
         self, queue: str, raws: Sequence[bytes], values: Sequence[Any], delay_ms: Duration
     ) -> NewMessages:
-        if consumer := self.registry.consumers.get(check("queue", queue)):
+        if consumer := self.registry.consumers.get(queue := check("queue", queue)):
             consumer.function.check(raws, f"the consumer of {queue!r}", values)
         return NewMessages(queue, raws, micros("delay_ms", delay_ms))
 

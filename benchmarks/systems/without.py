@@ -19,10 +19,6 @@ def split_claims():
     poller.Poller._wanted = lambda self: {queue: free for queue, free in self.held.free.items() if free}
 
 
-def slow_split_claims():
-    poller._SPLIT_SLOW_FROM = poller._SPLIT_FROM
-
-
 def pipeline():
     """psycopg's own pipeline, with prepared statements, binary results and cursors that are reused."""
     cursors = {}

@@ -20,7 +20,8 @@ _COMMAND = re.compile(
 
 def on_store(text: str, settings: Mapping[str, Any] | None = None) -> str:
     """`text` with the flags for these settings, or else this run's, in each of its commands. A password is masked."""
-    settings = settings or given.settings
+    # Messages in memory are in no store that another command could reach.
+    settings = {name: value for name, value in (settings or given.settings).items() if value != "memory"}
     words = [
         word
         for name, flag in _FLAGS.items()

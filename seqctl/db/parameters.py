@@ -48,7 +48,9 @@ def _plain(value: Any, dialect: Dialect) -> Any:
         return to_json(value).decode()
     if isinstance(value, KeysView):
         return to_json(list(value)).decode()
-    return int(value) if isinstance(value, bool) else value
+    if isinstance(value, str):
+        return str.__str__(value)  # the value of an Enum's member, and not its name
+    return int(value) if isinstance(value, int) else value
 
 
 def named(query: Query, values: list[Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """One Postgres connection that sends a batch of statements in one round trip.
 
 It drives libpq through `psycopg.pq`, for two things that psycopg's cursors lack: a deadline on a server that
-has gone silent, and a batch that costs microseconds of Python.
+has gone silent, and a batch that costs microseconds of Python. With psycopg's own pipeline in its place, a drain at
+concurrency 3 is a sixth slower: see "The hand-made parts" in docs/performance.md.
 """
 
 import re

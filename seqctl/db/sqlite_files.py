@@ -55,7 +55,7 @@ class OpenFiles:
         self._paths = paths
         self._trust_s = trust_s
         self._trusted_until = 0.0
-        self._skipped = False  # the last check
+        self._skipped = False  # whether the last call of `check` relied on an earlier one
         self._fds = fds
         self.inodes: Inodes = tuple(os.fstat(fd).st_ino for fd in fds)
         self._folder_changed_at: int | None = None
@@ -90,7 +90,7 @@ class OpenFiles:
             return b""
         index = self._read_index()
         page_size, frames, salt, done, attempted = _INDEX.unpack(index)
-        self._skipped = frames < _CHECKPOINT_IS_NEAR and time.monotonic() < self._trusted_until
+        self._skipped = frames < _CHECKPOINT_IS_NEAR and not done and time.monotonic() < self._trusted_until
         if self._skipped:
             return index
         try:

@@ -17,6 +17,9 @@ from seqctl.jobs.partitions import partition_hint
 from seqctl.policy import options
 from seqctl.policy.units import format_duration
 
+KEYS = frozenset(
+    ("order_key", "dedupe_key")
+)  # the options that differ from call to call, and so are never cached
 _ROWS_PER_STATEMENT = 10_000
 
 
@@ -39,7 +42,7 @@ def new_jobs(
     type: str, route: str | None, raws: Sequence[bytes], values: Sequence[Any], given: Mapping[str, Any]
 ) -> NewJobs:
     """`route` is the queue if the options name none. None leaves it to the store, where workers record each type's."""
-    if "order_key" not in given and "dedupe_key" not in given:
+    if KEYS.isdisjoint(given):
         return NewJobs(shared_params(type, route, given), raws, values)
     rest = dict(given)
     order_key, dedupe_key = rest.pop("order_key", None), rest.pop("dedupe_key", None)
@@ -84,7 +87,7 @@ def _shared_params(type: str, route: str | None, /, **unchecked: Any) -> Mapping
     overrides = {name: given[name] for name in given if name in options.OVERRIDES}
     priority, network = given.get("priority", 0), int(given.get("requires_network", True))
     return {
-        "type": options.check("type", type),
+        "type": (type := options.check("type", type)),
         "queue": given.get("queue", route),
         "priority": priority,
         "requires_network": network,

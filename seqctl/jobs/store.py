@@ -127,10 +127,16 @@ class JobStore:
         removed = 0
         for rows in self.rows_to_end(ids, states, REMOVED.kind):
             gone = {done.row.id for done in self.settle_and_wake([Settlement(row, REMOVED) for row in rows])}
-            # The rest changed hands after they were read. A job that fails and retries quickly could do so every time.
-            if rest := [msgspec.structs.replace(row, token=_SEIZED) for row in rows if row.id not in gone]:
-                seize = self.queries("seize", ids=[int(row.id) for row in rest], states=states, token=_SEIZED)
-                removed += len(self.settle_and_wake([Settlement(row, REMOVED) for row in rest], seize))
+            # The rest changed after they were read. A job that fails and retries quickly could do so every time.
+            if changed := [int(row.id) for row in rows if row.id not in gone]:
+                for again in self.rows_to_end(changed, states, REMOVED.kind):
+                    seize = self.queries(
+                        "seize", ids=[int(row.id) for row in again], states=states, token=_SEIZED
+                    )
+                    seized = [
+                        Settlement(msgspec.structs.replace(row, token=_SEIZED), REMOVED) for row in again
+                    ]
+                    removed += len(self.settle_and_wake(seized, seize))
             removed += len(gone)
         return removed
 
@@ -200,5 +206,5 @@ class JobStore:
         )
 
     def give_up_dedupe_key(self, row: JobRow) -> bool:
-        """Free a running job's dedupe key at once. False where that must be left to the caller's transaction."""
+        """Free a running job's dedupe key at once. False if the job is no longer ours, and on SQLite: see the SQL."""
         return bool(self.db.rows(self.queries("give_up_dedupe_key", id=int(row.id), token=row.token)))

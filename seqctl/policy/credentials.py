@@ -119,7 +119,7 @@ def _secret_after(named: re.Match[str]) -> tuple[int, int] | None:
     text, name, joint, start = named.string, named["name"][-80:], named["joint"], named.end()
     before = text[max(named.start() - 2, 0) : named.start()]
     in_query = before.endswith(("?", "&")) and joint == "="
-    in_json = joint[0] in "\"'" and ":" in joint and _QUOTED.match(text, start)
+    in_json = joint[0] in "\\\"'" and ":" in joint and _QUOTED.match(text, start)
     short_names = _SECRET_IN_QUERY if in_query else _SECRET_IN_JSON if in_json else ()
     if not (_is_secret_name(name) or name.lower() in short_names):
         return None

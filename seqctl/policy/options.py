@@ -43,7 +43,7 @@ def _name(longest: int) -> Check:
     def check(value: Any) -> str:
         if not isinstance(value, str) or not 0 < len(value) <= longest or not value.isprintable():
             raise ValueError(f"printable text of 1 to {longest} characters")
-        return value
+        return str.__str__(value)  # plain text, even for a member of an Enum, whose str() is its name
 
     return check
 
@@ -52,7 +52,7 @@ def _key(value: Any) -> str:
     key = str(value) if isinstance(value, UUID) or (type(value) is int and abs(value) < 10**254) else value
     if not isinstance(key, str) or not 0 < len(key) <= 255 or UNSTORABLE.search(key):
         raise ValueError("text of 1 to 255 characters without NUL, a whole number or a UUID")
-    return key
+    return str.__str__(key)
 
 
 def _flag(value: Any) -> bool:

@@ -132,9 +132,10 @@ def parse(text: bytes | str) -> Any:
 def parse_typed(text: bytes | str) -> Any:
     """The same for JSON that a person typed or saved, where a repeated key would lose a value."""
     value = parse(text)
-    quotes = text.count('"') if isinstance(text, str) else text.count(b'"')
-    if quotes > 2 and quotes > _to_json(value).count(b'"'):  # a key has gone: find out which, the slow way
-        json.loads(text, object_pairs_hook=_refuse_repeated_key, parse_int=str)
+    raw = text.encode() if isinstance(text, str) else text
+    # The full check is slow. A lost key takes its quotes with it, unless escaped quotes make up the number.
+    if (quotes := raw.count(b'"')) > 2 and (quotes > _to_json(value).count(b'"') or b"\\u0022" in raw):
+        json.loads(raw, object_pairs_hook=_refuse_repeated_key, parse_int=str)
     return value
 
 

@@ -23,6 +23,7 @@ class _Task:
         self.pacer = Pacer(at_least_s=task.every_s)
         self.error: str | None = None  # why the store refused its last run
         self.refused_since = math.inf
+        self.cut_off = False  # its last run could not reach the store
 
 
 class MaintenanceLoop:
@@ -41,7 +42,7 @@ class MaintenanceLoop:
         self._wake = threading.Event()
         self._requested = self._accepted = threading.Event()
         self._behind: set[_Task] = set()  # the tasks that the accepted request still waits for
-        self._closed = False
+        self._will_exit = self._closed = False
 
     @property
     def errors(self) -> list[str]:
@@ -49,6 +50,7 @@ class MaintenanceLoop:
 
     def catch_up(self) -> threading.Event:
         """Ask for every task that can make work ready. The event is set once each has run and found no more to do."""
+        self._will_exit = True
         self._requested = caught_up = threading.Event()
         if not self._tasks:
             caught_up.set()
@@ -89,25 +91,34 @@ class MaintenanceLoop:
 
     def _run(self, task: _Task) -> None:
         began = monotonic()
-        # Corrected below if it succeeds: the time that a failure took is not its cost.
-        task.pacer.ran(began, began)
-        if self._waits_after_outage(task):
-            return
+        more = None if self._waits_after_outage(task) else self._try(task)
+        if more:
+            task.pacer.reset()
+        elif more is None:  # the time that a failure took is not the task's cost
+            task.pacer.ran(monotonic(), monotonic())
+        else:
+            task.pacer.ran(began, monotonic())
+            self._behind.discard(task)
+
+    def _try(self, task: _Task) -> bool | None:
+        """Returns whether it has more to do, or None if it failed."""
+        was_cut_off, task.cut_off = task.cut_off, False
         try:
-            more = task.task.run()
-        except UnreachableError:
-            self._reached_at = math.inf
-            return
+            more: bool | None = task.task.run()
+            task.error, task.refused_since = None, math.inf
+        except UnreachableError as error:
+            self._reached_at, task.cut_off = math.inf, True
+            # The poller reports an outage. If it sees none, the trouble is ours alone, such as a connection limit.
+            if self._outage.failures:
+                task.error, task.refused_since = None, math.inf
+            elif was_cut_off:
+                self._note_refusal(task, error)
+            return None
         except StoreError as error:
             self._note_refusal(task, error)
-        else:
-            task.error, task.refused_since = None, math.inf
-            if more:
-                task.pacer.reset()
-            else:
-                task.pacer.ran(began, monotonic())
-                self._behind.discard(task)
+            more = None
         self._reached_at = min(self._reached_at, monotonic())
+        return more
 
     def _waits_after_outage(self, task: _Task) -> bool:
         if not (wait_s := task.task.wait_after_outage_s):
@@ -123,5 +134,5 @@ class MaintenanceLoop:
         if task.error != text:
             self._log.warn("warning", f"{text} Trying again.")
         task.error, task.refused_since = text, min(task.refused_since, monotonic())
-        if task in self._behind and monotonic() >= task.refused_since + GIVE_UP_AFTER_S:
+        if self._will_exit and task.task.frees_work and monotonic() >= task.refused_since + GIVE_UP_AFTER_S:
             raise StoreError(f"Work may be left, because {text}")

@@ -15,8 +15,11 @@ from seqctl.worker.idle import IdleCheck
 from seqctl.worker.log import Log
 from seqctl.worker.outage import Outage
 
+# The figures behind these two are in docs/performance.md, under "The hand-made parts".
+# With this many slots, claim half at a time, so that Postgres and the handlers work at once. It gains about a tenth at
+# a few hundred slots.
 _SPLIT_FROM = 200
-_SPLIT_SLOW_FROM = 16
+# After a small claim, wait this long at most for its handlers. It gains a half or more at concurrency 3 to 10.
 _MAX_LINGER_S = 0.001
 _REFUSED = "was removed or taken over, so this answer changed nothing"
 
@@ -41,7 +44,6 @@ class Poller:
         self._idle_check = idle_check
         self._log = log
         self._half_lease_s = min(handler.lease_ms for handler in source.handlers) / 2000
-        self._split_from = _SPLIT_FROM
         self._closed = False
 
     def run(self) -> None:
@@ -87,7 +89,6 @@ class Poller:
         if wanted:
             self._dispatch(poll, took_s)
         if finished:
-            self._split_from = _SPLIT_SLOW_FROM if finished[-1].duration_s > took_s else _SPLIT_FROM
             self._log_settled(finished, poll.refused, retried_at=began if is_retry else None)
         self.outage.succeeded()
         again = dispatcher.after_poll(settled_some=bool(finished)) or is_retry
@@ -98,16 +99,14 @@ class Poller:
             )
         if again:
             return 0
-        if 0 < len(poll.claimed) < self._split_from // 2 and not (
-            poll.wait_s == 0 and any(held.free.values())
-        ):
+        if 0 < len(poll.claimed) < _SPLIT_FROM // 2 and not (poll.wait_s == 0 and any(held.free.values())):
             self._linger(len(poll.claimed), took_s)
         return poll.wait_s
 
     def _wanted(self) -> Mapping[str, int]:
-        slots, split_from = self.held.slots, self._split_from
+        slots = self.held.slots
         return {
-            queue: free if slots[queue] < split_from else min(free, (slots[queue] + 1) // 2)
+            queue: free if slots[queue] < _SPLIT_FROM else min(free, (slots[queue] + 1) // 2)
             for queue, free in self.held.free.items()
             if free
         }

@@ -93,7 +93,7 @@ def test_without_our_tables_a_file_is_one_transaction(seqctl, postgres_dsn):
 
 
 def test_a_repeated_key_is_refused_as_it_would_lose_a_value(seqctl, lite):
-    payload = '{"a": {"n": 1, "n": 2}, "b": "\\"n\\""}'
+    payload = '{"a": {"n": 1, "n": 2}, "b": "\\u0022n\\u0022"}'
     assert "'n' is repeated" in seqctl("jobs", "add", "t", payload, code=2).err
     assert (
         "line 2" in seqctl("queues", "send", "q", "--file", "-", stdin=f"1\n{payload}".encode(), code=2).err

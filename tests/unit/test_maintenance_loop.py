@@ -112,3 +112,27 @@ def test_slow_failures_do_not_slow_the_pace(rig):
 def test_no_task_starts_once_the_worker_is_stopping(rig):
     rig.state.stop()
     assert rig.after(10) == [] and not rig.loop.busy
+
+
+def test_a_task_that_is_slow_takes_only_its_share_of_the_time(rig):
+    rig.takes_s = 0.5
+    rig.after(1), rig.after(1)
+    assert "expiry" not in rig.after(5) and "expiry" in rig.after(5)
+
+
+def test_a_refusal_that_begins_after_it_has_caught_up_ends_the_worker_too(rig):
+    caught_up = rig.loop.catch_up()
+    rig.after(0)
+    rig.replies["recovery"] = [StoreError("no")] * 2
+    assert caught_up.is_set() and "recovery" in rig.after(1)
+    with pytest.raises(StoreError, match="recovery failed"):
+        rig.after(maintenance.GIVE_UP_AFTER_S)
+
+
+@pytest.mark.parametrize("poller_works", [True, False])
+def test_a_store_that_only_maintenance_cannot_reach_is_reported(rig, poller_works):
+    if not poller_works:
+        rig.outage.failed(UnreachableError("gone"))
+    rig.replies["expiry"] = [UnreachableError("too many connections")] * 2
+    rig.after(1), rig.after(1)
+    assert rig.loop.errors == ["expiry failed: too many connections"] * poller_works

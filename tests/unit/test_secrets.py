@@ -33,6 +33,7 @@ password   = «abc123»
 API Key = «abc123456»
 X-Auth: «abc123def456»
 {"pass":"«abc123456»","auth":"«dXNlcjpwYXNz»"}
+{"body": "{\"auth\":\"«dXNlcjpwYXNz»\"}"}
 login failed password: «swordfish»
 Cookie: «theme=dark; sid=hunter22»
 Set-Cookie: «sid=hunter22; Path=/»

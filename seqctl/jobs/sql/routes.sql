@@ -54,7 +54,7 @@ order by id limit 2000;
 
 -- name: route
 update seqctl.jobs as j
-set queue = :queue, state = case when order_key is null then 'ready' else 'new' end,
+set queue = :queue, claims = claims + 1, state = case when order_key is null then 'ready' else 'new' end,
     dedupe_key = case when not {dedupe_key_is_taken} then dedupe_key end
 where id = any(:ids) and state || '' in ('new', 'parked', 'ready') and queue || '' <> :queue
   and (expires_at is null or expires_at > :now) and {key_is_idle}

@@ -2,7 +2,8 @@
 
 `ThreadPoolExecutor` would lose a slot to each function that never returns, and wait for it at exit. Here a
 thread is added whenever work waits and none is free. Only one thread is woken at a time, and it wakes the
-next, so a batch of quick functions runs on one thread instead of costing a switch for each.
+next, so a batch of quick functions runs on one thread instead of costing a switch for each. At high concurrency
+that nearly doubles the drain: see "The hand-made parts" in docs/performance.md.
 """
 
 import threading

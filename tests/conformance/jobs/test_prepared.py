@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from enum import Enum
 
 import psycopg
 import pytest
@@ -85,3 +86,18 @@ def test_what_is_registered_after_the_first_call_applies_to_the_next(app, conn):
     id = app.enqueue("t", Invoice(4), conn=conn)
     assert heard == [id]
     assert [job["queue"] for job in stored(app)] == ["default", "mail", "mail"]
+
+
+class Name(str, Enum):  # noqa: UP042 - unlike a StrEnum's, its str() is not its value
+    MAIL = "mail"
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_a_name_may_be_a_member_of_an_enum(app, conn, in_transaction):
+    seen, given = [], {"conn": conn if in_transaction else None}
+    app.job(Name.MAIL, queue=Name.MAIL)(lambda job: seen.append((job.type, job.queue, job.order_key)))
+    app.consumer(Name.MAIL)(lambda message: seen.append(message.queue))
+    app.enqueue(Name.MAIL, **given), app.enqueue(Name.MAIL, order_key=Name.MAIL, **given)
+    app.send(Name.MAIL, **given)
+    app.run(burst=True)
+    assert set(seen) == {("mail", "mail", None), ("mail", "mail", "mail"), "mail"}
