@@ -83,9 +83,8 @@ class Queries:
         self.dialect = dialect
         self.texts: dict[str, str] = {}
         self._reports: set[str] = set()
-        self._compiled: dict[
-            str | tuple[str], Query
-        ] = {}  # by name, which is in a tuple without optional lines
+        # By name. For the variant without optional lines, the key is `(name,)`.
+        self._compiled: dict[str | tuple[str], Query] = {}
         paths = sorted((_PACKAGE_ROOT / package / "sql").glob("*.sql"))
         overrides = [path for path in paths if path.name.endswith(".sqlite.sql")]
         for path in [p for p in paths if p not in overrides] + (overrides if dialect == "sqlite" else []):
