@@ -205,7 +205,7 @@ class Sqlite(Database):
             connection.execute("pragma temp_store = memory")
 
     def _write(self, guard: Guard, statements: Sequence[Statement]) -> list[Rows]:
-        began = _begin(guard, keep_lock=threading.active_count() > 1)
+        began = _begin(guard, keep_lock=self._stops_on_change or threading.active_count() > 1)
         results = self._execute(guard.connection, statements)
         self._commit(guard, began)
         return results

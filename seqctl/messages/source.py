@@ -38,10 +38,11 @@ class MessageSource:
 
     def settle_and_claim(self, finished: Sequence[Attempt], wanted: Mapping[str, int]) -> Poll:
         identity = self._identity = self._identity or self._driver.identity()
-        hints = self._wakeups.take()
-        named = [queue for queue in hints if queue in self.slots]
-        self._due_at |= dict.fromkeys(named, 0.0)
-        self._schedule.outdated |= bool(named) or "" in hints
+        named: list[str] = []
+        if hints := self._wakeups.take():
+            named = [queue for queue in hints if queue in self.slots]
+            self._due_at |= dict.fromkeys(named, 0.0)
+            self._schedule.outdated |= bool(named) or "" in hints
         if wanted and self._schedule.is_due(woken=bool(named) and not finished):
             self._scan_heads()
         now = time.monotonic()

@@ -7,7 +7,7 @@ from time import monotonic
 from seqctl.errors import RejectedValueError, StoreError
 from seqctl.policy.outcomes import COMPLETED
 from seqctl.work.attempt import Attempt
-from seqctl.work.source import POLL_S, Poll, Source
+from seqctl.work.source import POLL_S, Source
 from seqctl.worker.completions import Completions
 from seqctl.worker.dispatcher import Dispatcher
 from seqctl.worker.held import HeldWork
@@ -86,8 +86,10 @@ class Poller:
             held.claiming = False
         self.succeeded_at = monotonic()
         took_s = self.succeeded_at - began
-        if wanted:
-            self._dispatch(poll, took_s)
+        if poll.claimed and took_s > self._half_lease_s and not self._renew(poll.claimed):
+            dispatcher.hand_back(poll.claimed)
+        elif wanted:
+            dispatcher.dispatch(poll.claimed, poll.poison_candidates)
         if finished:
             self._log_settled(finished, poll.refused, retried_at=began if is_retry else None)
         self.outage.succeeded()
@@ -115,13 +117,6 @@ class Poller:
         """Give quick handlers a moment to end together, or each straggler would cost a round trip."""
         count = min(len(self.held.attempts), len(self._completions) + started)
         self._completions.linger(count, min(round_trip_s, _MAX_LINGER_S))
-
-    def _dispatch(self, poll: Poll, took_s: float) -> None:
-        claimed = poll.claimed
-        if claimed and took_s > self._half_lease_s and not self._renew(claimed):
-            self._dispatcher.hand_back(claimed)
-        else:
-            self._dispatcher.dispatch(claimed, poll.poison_candidates)
 
     def _renew(self, claimed: Sequence[Attempt]) -> bool:
         """A claim that took half a lease to arrive may have run out on the way. Returns whether it is all ours."""

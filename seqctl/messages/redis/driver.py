@@ -75,7 +75,10 @@ class RedisDriver(Driver):
                 "settle_and_read", to_json([*map(_take, pending), wanted, heed_pauses])
             )
             changed += ids.decode().split("\x1e") if ids else ()
-            messages += [MessageRow(row[0].decode(), row[1].decode(), *row[2:]) for row in rows]
+            messages += [
+                MessageRow(id.decode(), queue.decode(), token, raw, reads_so_far, was_lost, created_at)
+                for id, queue, token, raw, reads_so_far, was_lost, created_at in rows
+            ]
             if reading:
                 # With no visibility timeout, another round would read the same messages again.
                 full = [r for r in reads if len(rows) >= _BATCH and r.count > _BATCH and r.visibility_us]

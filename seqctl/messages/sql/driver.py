@@ -38,6 +38,7 @@ class SqlDriver(Driver):
         self.moves = SqlMoves(db, self.dead)
         self._producer = producer or Producer(db, "messages")
         self._queries = db.queries("messages")
+        self._lock = [db.queries("db")("lock_for_claim")]
 
     def identity(self) -> StoreIdentity:
         return read_identity(self.db)
@@ -77,7 +78,7 @@ class SqlDriver(Driver):
     def settle_and_read(
         self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
     ) -> tuple[list[str], list[MessageRow]]:
-        lock = [self.db.queries("db")("lock_for_claim")] if reads and heed_pauses else []
+        lock = self._lock if reads and heed_pauses else []
         query = self._queries.variant("read", optional=heed_pauses)
         reading = [
             (query, {"queue": queue, "count": count, "visibility": visibility, "after": after})
