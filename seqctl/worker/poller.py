@@ -16,8 +16,8 @@ from seqctl.worker.log import Log
 from seqctl.worker.outage import Outage
 
 # The figures behind these two are in docs/performance.md, under "The hand-made parts".
-# With this many slots, claim half at a time, so that Postgres and the handlers work at once. It gains about a tenth at
-# a few hundred slots.
+# With this many slots, claim half at a time, so that Postgres and the handlers work at once. It gains a tenth at
+# 300 slots, and nothing from 500.
 _SPLIT_FROM = 200
 # After a small claim, wait this long at most for its handlers. It gains a half or more at concurrency 3 to 10.
 _MAX_LINGER_S = 0.001

@@ -84,9 +84,10 @@ returning id;
 
 -- name: reserved_ids
 -- Ids for copies of dead letters, from the messages' sequence so that no message will die with one of them.
+-- The subquery is scalar, since NOT EXISTS can be planned as a join that reads every dead letter for each batch.
 select reserved from (select nextval(pg_get_serial_sequence('seq.queue_messages', 'id')) as reserved
                       from generate_series(1, :count::integer)) ids
-where not exists (select from seq.queue_dead where id = reserved) order by 1;
+where (select 1 from seq.queue_dead where id = reserved) is null order by 1;
 
 -- name: dead_restore
 -- :letters is an array of [id, queue, payload, read count, reason, created at, dead at].

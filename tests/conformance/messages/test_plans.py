@@ -80,3 +80,17 @@ def test_stale_statistics_do_not_make_a_read_take_more_than_it_asked_for(driver,
         conn.execute("analyze seq.queue_messages")
     driver.send_many("q", range(9))
     assert [len(driver.read("q", count=2)) for _ in range(6)] == [2, 2, 2, 2, 2, 0]
+
+
+def test_ids_for_copies_are_reserved_without_reading_every_dead_letter(open_driver, postgres_dsn):
+    """An import's connection keeps the plan that it made while the table was empty."""
+    query, _ = open_driver("postgres", None).db.queries("messages")("reserved_ids")
+    with psycopg.connect(postgres_dsn, prepare_threshold=None) as conn:
+        conn.execute(";".join(f"set local {setting} = '{value}'" for setting, value in _SETTINGS.items()))
+        conn.execute(f"prepare s as {query.numbered}; execute s(1)")
+        conn.execute(
+            "insert into seq.queue_dead (id, queue, payload, read_ct, created_at)"
+            " select nextval('seq.queue_messages_id_seq'), 'q', '1', 1, now() from generate_series(1, 100000)"
+        )
+        [([plan],)] = conn.execute("explain (analyze, buffers, format json) execute s(10)")
+    assert plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"] < 100
