@@ -92,8 +92,12 @@ def hint(text: str) -> None:
 
 
 def fail(message: str) -> None:
-    first, *rest = on_store(redact(message)).split("\n")
-    say([("Error: ", BAD), first], *rest)
+    text = f"Error: {on_store(redact(message))}"
+    if width():  # wrap between words, and give a command a line of its own, so that it can be copied whole
+        lines = text.replace(": seqctl ", ":\n  seqctl ").split("\n")
+        text = "\n".join(line if line.startswith(" ") else "\n".join(wrapped(line)) for line in lines)
+    first, *rest = text.split("\n")
+    say([("Error:", BAD), first.removeprefix("Error:")], *rest)
 
 
 def show_json(value: Any) -> bool:

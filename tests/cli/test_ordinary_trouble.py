@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from seqctl.cli import output
 from tests.support.workers import SEQCTL
 
 HUGE = "9" * 20
@@ -74,3 +75,14 @@ def test_a_program_that_never_closes_its_app_exits_quietly(postgres_dsn):
     )
     result = subprocess.run([sys.executable, "-X", "dev", "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_on_a_terminal_an_error_wraps_between_words_and_keeps_its_command_whole(monkeypatch, capsys):
+    monkeypatch.setattr(output, "width", lambda: 30)
+    output.fail("There is no such folder here. Check it, or run: seqctl init --db sqlite:///a/long/path.db")
+    assert capsys.readouterr().err.splitlines() == [
+        "Error: There is no such",
+        "folder here. Check it, or",
+        "run:",
+        "  seqctl init --db sqlite:///a/long/path.db",
+    ]
