@@ -122,7 +122,7 @@ class Client:
         """The statements of an enqueue, for a caller that runs them in a transaction of its own."""
         producer = self.stores.job_producer
         plan = plan_enqueue(producer.queries, jobs, producer.notify_locks[conn is not None])
-        return self._announcing(plan, jobs) if "enqueued" in self.stores.events.listeners else plan
+        return self._announcing(plan, jobs) if "enqueued" in self._listeners else plan
 
     def _announcing(self, plan: Plan[Enqueued], jobs: NewJobs) -> Plan[Enqueued]:
         enqueued = yield from plan

@@ -17,9 +17,8 @@ from seqctl.db.queries import Query, Rows
 from seqctl.errors import InvalidInputError, MissingTablesError
 
 T = TypeVar("T")
-PreparedInsert = Callable[
-    [Any, bytes], str
-]  # takes a connection and an encoded payload, and returns the new id
+# Takes a connection and an encoded payload, and returns the new id.
+PreparedInsert = Callable[[Any, bytes], str]
 
 # The classes that hold a transaction. Pools, engines and cursors do not.
 _CONNECTION_CLASSES = ("connection", "connectionproxy", "session", "databasewrapper")
@@ -35,9 +34,8 @@ class Adapter(NamedTuple):
 
     run: Callable[[Any, Query, list[Any]], Any]  # returns the rows, or if `is_async`, an awaitable of them
     is_async: bool
-    vendor: (
-        Callable[[Any], str] | None
-    )  # asks a connection for its database; None if the library is Postgres's own
+    # Asks a connection for its kind of database. None if the library is only for Postgres.
+    vendor: Callable[[Any], str] | None
 
 
 @cache

@@ -71,9 +71,11 @@ class Database(ABC):
 
     def run_groups(self, *groups: Sequence[Statement]) -> list[list[Rows]]:
         """Like `run`, with the results grouped as the statements were."""
-        results, grouped, end = self.run(*chain(*groups)) if any(groups) else [], [], 0
+        results = self.run(*chain(*groups)) if any(groups) else []
+        grouped, start = [], 0
         for group in groups:
-            grouped.append(results[end : (end := end + len(group))])
+            grouped.append(results[start : start + len(group)])
+            start += len(group)
         return grouped
 
     def rows(self, statement: Statement) -> Rows:

@@ -18,15 +18,11 @@ from seqctl.db.database import Wakeups
 JOBS_CHANNEL = "seqctl_jobs"
 MESSAGES_CHANNEL = "seqctl_messages"
 
-_LOCK_CLASSES = {JOBS_CHANNEL: 1936028004, MESSAGES_CHANNEL: 1936028006}
+# By kind of work: for our own short transactions, and for callers', which can stay open for long.
+LOCK_CLASSES = {"jobs": (1936028004, 1936028005), "messages": (1936028006, 1936028007)}
 _FIRST_POLL_S = 0.002
 _FIRST_POLL_FOR_OTHERS_S = 0.032  # the notification named a queue that is not ours, but may share its lock
 _LAST_POLL_S = 0.128
-
-
-def lock_class(channel: str, *, in_callers_transaction: bool) -> int:
-    """Callers' transactions can stay open for long, so they have other locks than our own short ones."""
-    return _LOCK_CLASSES[channel] + in_callers_transaction
 
 
 class FollowUps:

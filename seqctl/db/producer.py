@@ -20,22 +20,14 @@ class Producer:
         self._db = db
         self._joinable = joinable
         # The parameter :notify_lock of a statement that stores work, by whether there is a `conn`. None sends nothing.
-        self.notify_locks = {
-            given: notifications.lock_class(f"seqctl_{kind}", in_callers_transaction=given)
-            if notify
-            else None
-            for given in (False, True)
-        }
+        own, callers = notifications.LOCK_CLASSES[kind] if notify else (None, None)
+        self.notify_locks = {False: own, True: callers}
 
     def joins(self, conn: Any) -> bool:
         return conn is not None and self._joinable
 
     def execute(self, plan: Plan[T], conn: Any) -> T:
-        return (
-            self._db.execute(plan)
-            if conn is None or not self._joinable
-            else adapters.execute(self._db, plan, conn)
-        )
+        return adapters.execute(self._db, plan, conn) if self.joins(conn) else self._db.execute(plan)
 
     def prepare(self, plan: Plan[Any], kind: type) -> adapters.PreparedInsert | None:
         return adapters.prepare(self._db, plan, kind) if self._joinable else None

@@ -101,7 +101,7 @@ class Queries:
     def text(self, name: str) -> str:
         return _without_comments(self.texts[name])
 
-    def build(self, name: str, /, *, optional: bool = True, **blocks: str) -> Query:
+    def build(self, name: str, blocks: Mapping[str, str] = {}, *, optional: bool = True) -> Query:
         """Compile a statement. `blocks` gives the text of any `{name}` that is not in the files."""
         text = self.texts[name] if optional else re.sub(r".*-- optional\n", "", self.texts[name])
         text = _BLOCK.sub(lambda match: blocks.get(match[1]) or self.text(match[1]), _without_comments(text))

@@ -55,10 +55,7 @@ def refuse_outdated(db: Database, layout: Layout) -> None:
 
 
 def _step(dialect: Dialect, name: str, **blocks: object) -> str:
-    return (
-        load_queries("db", dialect).build(name, optional=True, **{k: str(v) for k, v in blocks.items()}).sql
-        + ";"
-    )
+    return load_queries("db", dialect).build(name, {k: str(v) for k, v in blocks.items()}).sql + ";"
 
 
 def _compile(dialect: Dialect, scripts: list[str]) -> list[Query]:

@@ -38,7 +38,7 @@ def _merged(queries: Queries, limited: int, unlimited: int, optional: bool) -> Q
     texts = [queries.text("partition")] * limited
     texts += [queries.text("unlimited_partition") or queries.text("partition")] * unlimited
     numbered = (re.sub(r"_0\b", f"_{index}", text) for index, text in enumerate(texts))
-    return queries.build("claim_merged", optional=optional, partitions=" union all ".join(numbered))
+    return queries.build("claim_merged", {"partitions": " union all ".join(numbered)}, optional=optional)
 
 
 def _padded(partitions: Sequence[Partition]) -> list[Partition]:

@@ -17,9 +17,8 @@ from seqctl.jobs.partitions import partition_hint
 from seqctl.policy import options
 from seqctl.policy.units import format_duration
 
-KEYS = frozenset(
-    ("order_key", "dedupe_key")
-)  # the options that differ from call to call, and so are never cached
+# The options that differ from call to call, and so are never cached.
+KEYS = frozenset(("order_key", "dedupe_key"))
 _ROWS_PER_STATEMENT = 10_000
 
 
@@ -103,9 +102,8 @@ def _shared_params(type: str, route: str | None, /, **unchecked: Any) -> Mapping
 
 def plan_enqueue(queries: Queries, jobs: NewJobs, notify_lock: int | None) -> Plan[Enqueued]:
     params = {**jobs.shared, "notify_lock": notify_lock}
-    if (
-        jobs.order_keys
-    ):  # a keyed job is not ready until a worker has elected it, so it is in no partition yet
+    # A keyed job is not ready until a worker has elected it, so it is in no partition yet.
+    if jobs.order_keys:
         params |= {"hint": "", "state": "new", "order_key": jobs.order_keys[0]}
     if len(jobs.raws) != 1:
         results = yield _batches(queries, jobs, params)

@@ -127,17 +127,17 @@ class JobStore:
         removed = 0
         for rows in self.rows_to_end(ids, states, REMOVED.kind):
             gone = {done.row.id for done in self.settle_and_wake([Settlement(row, REMOVED) for row in rows])}
-            # The rest changed after they were read. A job that fails and retries quickly could do so every time.
-            if changed := [int(row.id) for row in rows if row.id not in gone]:
-                for again in self.rows_to_end(changed, states, REMOVED.kind):
-                    seize = self.queries(
-                        "seize", ids=[int(row.id) for row in again], states=states, token=_SEIZED
-                    )
-                    seized = [
-                        Settlement(msgspec.structs.replace(row, token=_SEIZED), REMOVED) for row in again
-                    ]
-                    removed += len(self.settle_and_wake(seized, seize))
-            removed += len(gone)
+            changed = [int(row.id) for row in rows if row.id not in gone]
+            removed += len(gone) + self._remove_by_force(changed, states)
+        return removed
+
+    def _remove_by_force(self, ids: Sequence[int], states: Sequence[str]) -> int:
+        """For jobs whose token changed after it was read. One that fails and retries quickly could do so every time."""
+        removed = 0
+        for rows in self.rows_to_end(ids, states, REMOVED.kind):
+            seize = self.queries("seize", ids=[int(row.id) for row in rows], states=states, token=_SEIZED)
+            seized = [Settlement(msgspec.structs.replace(row, token=_SEIZED), REMOVED) for row in rows]
+            removed += len(self.settle_and_wake(seized, seize))
         return removed
 
     def rows_to_end(self, ids: Sequence[int], states: Sequence[str], event: str) -> Iterator[list[JobRow]]:

@@ -65,8 +65,7 @@ class RowCheck:
             "set_todo": ", ".join(f'"{name}" = :{value}' for name, value in columns),
         }
         self._on_row = {
-            name: self._queries.build(name, optional=True, **blocks)
-            for name in ("lock_row", "row_exists", "reopen_row")
+            name: self._queries.build(name, blocks) for name in ("lock_row", "row_exists", "reopen_row")
         }
 
     def guard(self, function: Callable[[Message], Any]) -> Callable[[Message], Any]:

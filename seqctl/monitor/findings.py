@@ -78,8 +78,10 @@ class Examiner:
     def _moves(self) -> Iterator[Finding]:
         """A move that was killed can leave a batch in the outbox, where no worker sees it."""
         driver, waiting = self._stores.driver, Counter[str]()
-        for batch in driver.moves.outbox():
-            if driver.dead.now() - batch.taken_at >= UNFINISHED_MOVE_MS * 1000:
+        batches = driver.moves.outbox()
+        now = driver.dead.now() if batches else 0
+        for batch in batches:
+            if now - batch.taken_at >= UNFINISHED_MOVE_MS * 1000:
                 waiting[batch.target.label] += batch.size
         for target, count in waiting.items():
             text = f"A move to {target} stopped halfway, and no worker sees {plural(count, 'item')} that it took."

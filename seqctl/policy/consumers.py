@@ -34,9 +34,8 @@ def consumer_options(queue: str, given: Options) -> Options:
         # Delays of one's own replace the built-in table and its spread, which would hide them.
         options.pop("delays_ms", None)
         options.pop("spread_ms", None)
-    if given.get("base_delay_ms", 0) > options.get(
-        "max_delay_ms", 0
-    ):  # as `backoff_of` does for the default cap
+    # A built-in cap must not cut a longer base delay short, as `backoff_of` ensures for the default one.
+    if given.get("base_delay_ms", 0) > options.get("max_delay_ms", 0):
         options.pop("max_delay_ms", None)
     options |= {"max_reads": given["max_attempts"]} if "max_attempts" in given else {}
     options |= given

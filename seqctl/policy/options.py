@@ -161,8 +161,7 @@ def check_all(given: Mapping[str, Any], allowed: Collection[str], where: str = "
 def backoff_of(options: Mapping[str, Any], base: Backoff = Backoff()) -> Backoff:  # noqa: B008
     if base.delays_ms and options.keys() & DOUBLING:  # delays_ms would override the base and maximum delays
         base = base._replace(delays_ms=())
-    if (
-        "base_delay_ms" in options
-    ):  # a cap that these options did not choose must not cut their first wait short
+    # A cap that these options did not choose must not cut their first wait short.
+    if "base_delay_ms" in options:
         base = base._replace(max_delay_ms=max(base.max_delay_ms, options["base_delay_ms"]))
     return base._replace(**{name: options[name] for name in Backoff._fields if name in options})
