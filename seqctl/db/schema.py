@@ -13,7 +13,8 @@ from seqctl.policy.text import printable
 from seqctl.version import __version__
 
 _FOLDER = Path(__file__).parent / "migrations"
-VERSION = len(list(_FOLDER.glob("[0-9]*.postgres.sql")))
+# Each version has a folder, whose files run in the order of their names.
+VERSION = len(list(_FOLDER.glob("[0-9]*")))
 # A seqctl whose VERSION is at least this may use a store that we made. Raise it only for a migration that
 # older versions cannot work beside.
 OLDEST_COMPATIBLE = 2
@@ -83,7 +84,9 @@ def _upgrade(dialect: Dialect, layout: Layout, migrations: list[str]) -> list[st
 def statements(dialect: Dialect, layout: Layout, *, messages: bool) -> list[Query]:
     """What brings this layout up to date, in one transaction. Tables that exist in schema seq are never altered."""
     scripts = [
-        (_FOLDER / f"{n:04d}.{dialect}.sql").read_text() for n in range(layout.version + 1, VERSION + 1)
+        path.read_text()
+        for version in range(layout.version + 1, VERSION + 1)
+        for path in sorted((_FOLDER / f"{version:04d}").glob(f"*.{dialect}.sql"))
     ]
     if scripts:
         if layout.version:

@@ -1,4 +1,4 @@
--- The same tables as in 0001.postgres.sql, which explains them.
+-- The same tables as in tables.postgres.sql, which explains them.
 
 create table seqctl_schema_version (version integer not null);
 insert into seqctl_schema_version (version) values (0);

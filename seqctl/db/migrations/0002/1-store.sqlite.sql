@@ -1,4 +1,4 @@
--- The same changes as in 0002.postgres.sql, which explains them.
+-- The same changes as in 1-store.postgres.sql, which explains them.
 
 drop table seqctl_schema_version;
 create table seqctl_schema_version (version integer primary key, oldest_compatible integer not null default 2);
