@@ -46,7 +46,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class App:
     """Settings come from the arguments, then the environment, then seqctl.toml, and are read on first use.
 
-    An app is safe across threads and after fork.
+    Give each app that shares a store a `name` of its own. An app is safe across threads and after fork.
     """
 
     def __init__(
@@ -55,11 +55,13 @@ class App:
         backend: str | None = None,
         redis_dsn: str | None = None,
         *,
+        name: str | None = None,
         concurrency: int | None = None,
         config: str | Path | None = None,
         network: NetworkMonitor | None = None,
     ) -> None:
-        given = {"db_dsn": db_dsn, "backend": backend, "redis_dsn": redis_dsn, "concurrency": concurrency}
+        stores = {"db_dsn": db_dsn, "backend": backend, "redis_dsn": redis_dsn}
+        given = {**stores, "name": name, "concurrency": concurrency}
         self._given: dict[str, Any] = check_all(given, given) | {"config": config}
         self.network = network
         self.registry = HandlerRegistry()

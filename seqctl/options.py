@@ -38,6 +38,10 @@ class JobOptions(RetryOptions, total=False):
     queue: str | None
     concurrency: int | None
     rate: Rate | None
+    isolate: bool  # run it in a child process, which the timeout kills
+    max_memory_mb: int | None  # with `isolate`: a child that has grown past this is replaced
+    receipts: bool  # note that each job ran; the default
+    keep_result_ms: Duration | None  # keep a finished job's payload and result for this long
 
 
 class _PlacementOptions(RetryOptions, total=False):

@@ -15,6 +15,7 @@ from seqctl.policy.options import Options
 from seqctl.policy.text import keep_secret
 
 FILE_NAME = "seqctl.toml"
+UNNAMED = "default"  # the name of an app that has none
 BACKENDS = ("postgres", "redis", "sqlite", "memory")
 VARIABLES = {
     "db_dsn": "SEQ_DB_DSN",
@@ -35,10 +36,12 @@ class Settings:
     db_dsn: str | None = field(default=None, repr=False)
     backend: str | None = None
     redis_dsn: str | None = field(default=None, repr=False)
-    app: str | None = None
+    app: str | None = None  # where to import it from
+    name: str = UNNAMED  # the app's, under which its types and schedules are stored
     concurrency: int | None = None
     db_pool: int = 10  # connections for row checks
     sequence_sweeps: bool = False
+    open_sequence: bool = False  # it owns schema seq
     notify: bool = True  # whether an enqueue sends NOTIFY, which rules out two-phase commit
     queues: Mapping[str, Options] = field(default_factory=dict, repr=False)
     types: Mapping[str, Options] = field(default_factory=dict, repr=False)
@@ -84,6 +87,8 @@ def load_settings(config: str | Path | None = None, *, must_exist: bool = True, 
         elif text := os.environ.get(variable, "").strip():
             number = name in ("concurrency", "db_pool") and text.isdecimal() and len(text) < 10
             given[name] = options.check(name, int(text) if number else text, f" ({variable})")
+    if flags.get("name") is not None:
+        given["name"] = options.check("name", flags["name"])
     for source in (values, given):
         if "backend" in source:
             source["backend"] = _backend(source["backend"])
@@ -171,7 +176,7 @@ def _document(path: Path) -> dict[str, Any]:
 def _read(path: Path) -> dict[str, Any]:
     document = _document(path)
     sections = {name: document.pop(name) for name in (*_TABLES, "network") if name in document}
-    known = (*VARIABLES, "sequence_sweeps", "notify", *_TABLES, "network")
+    known = (*VARIABLES, "name", "sequence_sweeps", "open_sequence", "notify", *_TABLES, "network")
     values = options.check_all(document, known, f" in {path.name}")
     if "network" in sections:
         values["network"] = _table(sections.pop("network"), ("probe", "every_ms"), "network", path)

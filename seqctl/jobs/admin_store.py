@@ -11,7 +11,7 @@ from seqctl.errors import InvalidInputError
 from seqctl.imports import SqlLedger
 from seqctl.jobs.claims import heads_statement
 from seqctl.jobs.parsing import parse_job
-from seqctl.jobs.partitions import Head
+from seqctl.jobs.partitions import Head, Route
 from seqctl.jobs.record import STATES, JobRecord
 from seqctl.jobs.row import ACTIVE, ANY_STATE, PENDING, JobRow
 from seqctl.jobs.store import REMOVED, JobStore, OrderKey, order_keys_of
@@ -143,7 +143,7 @@ class JobAdminStore:
         """The due jobs of these types that start before this one, up to `most`."""
         count, not_due = 0, (self._db.now() + 1, 0)
         for head in starmap(
-            Head, self._db.rows(heads_statement(self._queries, dict.fromkeys(types, job.queue)))
+            Head, self._db.rows(heads_statement(self._queries, [Route(job.queue, type) for type in types]))
         ):
             if head.priority >= job.priority and count < most:
                 run_at, id = (

@@ -1,7 +1,7 @@
 """Reading the heads of a worker's queues, and turning the planner's claims into statements."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
@@ -9,7 +9,7 @@ from typing import Any
 
 from seqctl.db.database import Database
 from seqctl.db.queries import Queries, Query, Rows, Statement
-from seqctl.jobs.partitions import Head, Partition
+from seqctl.jobs.partitions import Head, Partition, Route
 from seqctl.jobs.planner import Claim, HeadScan
 from seqctl.jobs.row import JobRow
 
@@ -19,10 +19,8 @@ _EMPTY = Partition("", 0, 0)  # no job has this type
 _RUN_AT, _ID = attrgetter("run_at"), attrgetter("id")
 
 
-def heads_statement(queries: Queries, routes: Mapping[str, str]) -> Statement:
-    return queries(
-        "partition_heads", routes=[{"type": type, "queue": queue} for type, queue in routes.items()]
-    )
+def heads_statement(queries: Queries, routes: Collection[Route]) -> Statement:
+    return queries("partition_heads", routes=[route._asdict() for route in routes])
 
 
 def in_order(rows: Rows) -> list[JobRow]:
@@ -48,7 +46,7 @@ def _padded(partitions: Sequence[Partition]) -> list[Partition]:
 
 
 class Claims:
-    """For one worker, whose `routes` give the queue of each type that it handles.
+    """For one worker, which takes jobs on these `routes`.
 
     Without `with_times`, rows lack `created_at` and `edited_at`.
     """
@@ -56,20 +54,25 @@ class Claims:
     def __init__(
         self,
         db: Database,
-        routes: Mapping[str, str],
+        routes: Collection[Route],
         worker: str,
         lease_ms: float,
         *,
         with_times: bool = True,
     ) -> None:
         self.lock = db.queries("db")("lock_for_claim")  # must precede claims in their transaction
+        self.worker = worker
         self._db = db
         self._queries = db.queries("jobs")
         self._routes = routes
         self._with_times = with_times
         self._claim = self._queries.variant("claim", optional=with_times)
-        self._queues = list(dict.fromkeys(routes.values()))
-        self._scan = [db.queries("db")("now"), db.queries("db")("pauses"), self._queries("limited_types")]
+        self._queues = list(dict.fromkeys(route.queue for route in routes))
+        self._scan = [
+            db.queries("db")("now"),
+            db.queries("db")("pauses"),
+            self._queries("limited_types", worker=worker),
+        ]
         self._scan.append(heads_statement(self._queries, routes))
         self._fixed = {"worker": worker, "lease": int(lease_ms * 1000)}
 
@@ -89,9 +92,13 @@ class Claims:
 
     def any_left(self, queues: Sequence[str], *, online: bool) -> bool:
         """Whether these queues hold a job that this worker may come to run."""
-        routes = [{"type": type, "queue": queue} for type, queue in self._routes.items() if queue in queues]
+        routes = [route._asdict() for route in self._routes if route.queue in queues]
         asked = self._queries(
-            "any_left", queues=queues, types=list(self._routes), routes=routes, online=online
+            "any_left",
+            queues=queues,
+            types=list({route.type for route in self._routes}),
+            routes=routes,
+            online=online,
         )
         return bool(self._db.rows(asked))
 

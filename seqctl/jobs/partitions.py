@@ -16,6 +16,13 @@ MAX_MERGED = 128
 _MAX_REMEMBERED = 4096
 
 
+class Route(NamedTuple):
+    """A queue in which a worker takes the jobs of one type. A type may have several."""
+
+    queue: str
+    type: str
+
+
 class Head(NamedTuple):
     """A ready job at the front of a partition."""
 

@@ -1,12 +1,12 @@
 """Deciding what to claim next, from what a worker last learnt about its queues. It does no I/O."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from seqctl.db.database import Clock
 from seqctl.jobs.attempt import JobAttempt
-from seqctl.jobs.partitions import Head, Partition, Partitions, choose, parse_hint
+from seqctl.jobs.partitions import Head, Partition, Partitions, Route, choose, parse_hint
 from seqctl.jobs.row import JobRow
 from seqctl.policy.outcomes import COMPLETED
 from seqctl.policy.pacing import ScanSchedule
@@ -35,13 +35,13 @@ class Planner:
     What it remembers may be out of date. A claim checks all its conditions again, so that costs only time.
     """
 
-    def __init__(self, routes: Mapping[str, str], clock: Clock | None = None) -> None:
+    def __init__(self, routes: Collection[Route], clock: Clock | None = None) -> None:
         self.schedule = ScanSchedule()
         self.scan = HeadScan(0, (), set(), {}, {}, False)
         self._blocked: dict[str, int] = {}  # type -> when its limits allow another start
-        self._routes = routes  # type -> queue
+        self._routes = frozenset(routes)
         self._clock = clock
-        self._partitions = Partitions(set(routes.values()))
+        self._partitions = Partitions({route.queue for route in routes})
 
     def _now(self) -> int:
         """The store's time, as near as we know it."""
@@ -55,7 +55,7 @@ class Planner:
         for hint in hints:
             if (partition := parse_hint(hint)) is None:
                 unnamed = True
-            elif self._routes.get(partition[1]) == partition[0]:
+            elif partition[:2] in self._routes:
                 self._partitions.expect(*partition)
                 named = True
         if named or unnamed:
@@ -119,7 +119,7 @@ class Planner:
         """These jobs now hold their order keys. Call it after `claimed`, which may have moved a cursor past one."""
         taken = {row.id for row in claimed}
         for job in holders:
-            if str(job.id) not in taken and self._routes.get(job.type) == job.queue:
+            if str(job.id) not in taken and (job.queue, job.type) in self._routes:
                 self._partitions.expect(job.queue, job.type, job.network, job.priority, (job.run_at, job.id))
 
     def next_due_at(self, queues: Iterable[str], *, online: bool) -> int | None:

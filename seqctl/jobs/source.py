@@ -14,6 +14,7 @@ from seqctl.jobs.declarations import Declaration
 from seqctl.jobs.limits import claim_within_limits
 from seqctl.jobs.maintenance import JobMaintenance, route_jobs
 from seqctl.jobs.network import Network
+from seqctl.jobs.partitions import Route
 from seqctl.jobs.planner import Claim, Planner
 from seqctl.jobs.row import JobRow
 from seqctl.jobs.store import JobStore
@@ -38,6 +39,7 @@ class JobSource:
         warn: Callable[[str, str], None],
     ) -> None:
         routes, lease_ms = {handler.name: handler.queue for handler in handlers}, handlers[0].lease_ms
+        served = [Route(handler.queue, handler.name) for handler in handlers]
         self.label = shared.db.label
         self.handlers = handlers
         self.slots = slots
@@ -49,8 +51,8 @@ class JobSource:
         ).tasks(lease_ms)
         self._wakeups = self._store.db.listen(JOBS_CHANNEL, slots)
         sends_keys = any("http" in handler.options for handler in handlers)
-        self._claims = Claims(self._store.db, routes, worker_id, lease_ms, with_times=sends_keys)
-        self._planner = Planner(routes, shared.db.clock)
+        self._claims = Claims(self._store.db, served, worker_id, lease_ms, with_times=sends_keys)
+        self._planner = Planner(served, shared.db.clock)
         self._network = network
         self._by_type = {handler.name: handler for handler in handlers}
         self._services: Services | None = None  # set once the types are declared

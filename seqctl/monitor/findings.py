@@ -7,17 +7,17 @@ from shlex import quote
 from typing import NamedTuple
 
 from seqctl.admin.selection import Group, Selection, group_by_cause
+from seqctl.monitor.checks import deploys, open_sequence, schedules
+from seqctl.monitor.finding import Finding
 from seqctl.monitor.overview import Overview, QueueRow, read_overview
 from seqctl.monitor.trends import Trends
-from seqctl.policy.text import headline, plural
+from seqctl.policy.text import plural
 from seqctl.policy.units import format_age
 from seqctl.records import AdminStore
 from seqctl.stores import Stores
 
 BEHIND_AFTER_MS = 60_000
 DETACHED_AFTER_MS = 3_600_000
-OVERDUE_AFTER_MS = 10_000
-SCHEDULER_SILENT_MS = 300_000
 OLD_TRANSACTION_MS = 300_000
 OLD_TRANSACTION_WRITES = 100_000  # transactions since it began
 UNFINISHED_MOVE_MS = 60_000
@@ -25,12 +25,6 @@ SAMPLE = 5000
 _TOP_CAUSES = 3
 _MOST_OF_A_KIND = 4
 _RESAMPLE_S = 5
-
-
-class Finding(NamedTuple):
-    code: str
-    text: str
-    command: str | None = None
 
 
 class Diagnosis(NamedTuple):
@@ -45,7 +39,9 @@ class Examiner:
         self._causes: dict[str, tuple[float, list[Group]]] = {}
 
     def examine(self, overview: Overview, trends: Trends | None = None) -> Diagnosis:
-        findings = [*_workers(overview), *_waiting(overview, trends), *_jobs(overview), *_schedules(overview)]
+        findings = [*_workers(overview), *_waiting(overview, trends), *_jobs(overview)]
+        for topic in (deploys, schedules, open_sequence):
+            findings += topic.findings(self._stores, overview)
         findings += [Finding("unseen", text) for text in overview.unseen]
         causes, sampled = [], []
         for kind, of, noun in (("messages", "dead", "dead letter"), ("jobs", "jobs", "failed job")):
@@ -199,22 +195,3 @@ def _jobs(overview: Overview) -> Iterator[Finding]:
         elif count.stored_state == "active" and count.lost:
             text = f"{plural(count.lost, 'job')} of type {count.type} held by a lost worker, until one is up."
             yield Finding("lost_jobs", text, f"seqctl worker -q {quote(count.queue)}")
-
-
-def _schedules(overview: Overview) -> Iterator[Finding]:
-    last_run_at = max(filter(None, (overview.job_locks or {}).values()), default=overview.now)
-    if (age_ms := (overview.now - last_run_at) // 1000) > SCHEDULER_SILENT_MS:
-        yield Finding(
-            "scheduler", f"open-sequence's scheduler last ran {format_age(age_ms)} ago.", "seqctl health"
-        )
-    for schedule in overview.schedules:
-        run = f"seqctl schedules run {quote(schedule.name)}"
-        if schedule.overdue_ms > OVERDUE_AFTER_MS:
-            declared = any(
-                worker.handles("schedules", "schedules", schedule.name) for worker in overview.working
-            )
-            text = f"The schedule {schedule.name} is {format_age(schedule.overdue_ms)} overdue"
-            yield Finding("overdue", f"{text}." if declared else f"{text}, and no live worker has it.", run)
-        elif schedule.last_outcome == "failed":
-            error = headline(schedule.last_detail)
-            yield Finding("schedule_failed", f"The schedule {schedule.name} failed: {error}", run)

@@ -6,7 +6,7 @@ from shlex import quote
 from seqctl.jobs.admin_store import JobAdminStore
 from seqctl.jobs.declarations import Limits
 from seqctl.jobs.record import JobRecord
-from seqctl.monitor.findings import Finding
+from seqctl.monitor.finding import Finding
 from seqctl.policy import rate
 from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_duration, format_time

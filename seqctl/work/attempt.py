@@ -26,6 +26,7 @@ class Attempt(Settlement, kw_only=True):
     """Each source makes attempts of its own subclass. Times are time.monotonic()."""
 
     handler: Handler
+    executor: str | None = None  # set when it runs elsewhere than its handler's attempts usually do
     deadline: float = 0.0
     renewed_at: float = 0.0  # when its lease was last claimed or extended
     aborted: bool = False  # it was told to stop, and its result is ignored

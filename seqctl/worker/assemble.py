@@ -1,6 +1,7 @@
 """Putting a worker together from its sources of work."""
 
 from collections.abc import Sequence
+from functools import partial
 from uuid import uuid4
 
 from seqctl.client import Client
@@ -8,6 +9,7 @@ from seqctl.jobs.network import Network, NetworkMonitor, Probe
 from seqctl.work.source import Source
 from seqctl.worker.completions import Completions
 from seqctl.worker.dispatcher import Dispatcher, RunAlone
+from seqctl.worker.executors import make_executors
 from seqctl.worker.executors.loop import HandlerLoop
 from seqctl.worker.handlers import Handlers
 from seqctl.worker.heartbeat import Heartbeat, Reporter
@@ -44,7 +46,7 @@ def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOpti
     loop, fork_guard, activity = HandlerLoop(), ForkGuard(), Activity(len(sources))
     completions = [Completions(state.new_wake_pipe()) for _ in sources]
     by_handler = {h: own for source, own in zip(sources, completions, strict=True) for h in source.handlers}
-    runner = Runner(by_handler, loop, fork_guard)
+    runner = Runner(by_handler, partial(make_executors, loop), loop, fork_guard)
     pollers, maintenance = _loops(sources, completions, runner, activity, state, options)
     reporter = Reporter(pollers, maintenance, runner, log, network.is_online)
     workers = WorkerRegistry(opener.db) if opener.db and not options.schedule else None

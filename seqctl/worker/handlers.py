@@ -77,7 +77,7 @@ class Handlers:
             name=name,
             queue=queue,
             function=function.call,
-            executor=executors.choose(function),
+            executor=executors.choose(function, given),
             backoff=policy.backoff_of(given),
             timeout_ms=given["timeout_ms"],
             lease_ms=lease_ms,

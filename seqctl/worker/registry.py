@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from seqctl.db.database import Database
+from seqctl.db.declarations import LOST_AFTER_MS
 from seqctl.db.parameters import to_json
 from seqctl.policy.units import format_time
 
 HEARTBEAT_S = 1
-LOST_AFTER_MS = 5000
 DURATION_BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
 _FORGET_AFTER_US = 3_600_000_000
 
@@ -98,10 +98,11 @@ class WorkerRegistry:
         self._db.run(self._queries("heartbeat", id=id, draining=draining, report=to_json(report).decode()))
 
     def forget_lost(self) -> None:
-        self._db.run(self._queries("forget_lost", after=_FORGET_AFTER_US))
+        declarations = self._db.queries("db")("forget_declarations", after=_FORGET_AFTER_US)
+        self._db.run(self._queries("forget_lost", after=_FORGET_AFTER_US), declarations)
 
     def leave(self, id: str) -> None:
-        self._db.run(self._queries("leave", id=id))
+        self._db.run(self._queries("leave", id=id), self._db.queries("db")("withdraw", worker=id))
 
     def remember_queues(self, names: Iterable[str]) -> None:
         self._db.run(*(self._queries("remember_queue", queue=name) for name in sorted(names)))

@@ -5,7 +5,7 @@ import inspect
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from seqctl.policy.outcomes import RELEASED, Outcome, PlainError
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 from seqctl.worker.completions import Completions
-from seqctl.worker.executors import EXECUTORS
+from seqctl.worker.executors.base import Executor, OnEnd
 from seqctl.worker.executors.loop import HandlerLoop
 from seqctl.worker.exhausted import ExhaustedHooks
 from seqctl.worker.process import ForkGuard
@@ -36,14 +36,18 @@ class Runner:
     """
 
     def __init__(
-        self, completions: Mapping[Handler, Completions], loop: HandlerLoop, fork_guard: ForkGuard
+        self,
+        completions: Mapping[Handler, Completions],
+        make_executors: Callable[[OnEnd], Mapping[str, Executor]],
+        loop: HandlerLoop,
+        fork_guard: ForkGuard,
     ) -> None:
         self.running: set[Attempt] = set()
         self.abandoned: dict[Attempt, Abandoned] = {}
         self.has_aborted = False
         self.hooks = ExhaustedHooks(self._complete, loop, fork_guard)
         self._completions = completions
-        self._executors = {name: make(self._on_end, loop) for name, make in EXECUTORS.items()}
+        self._executors = make_executors(self._on_end)
         self._fork_guard = fork_guard
         self._lock = threading.Lock()
 
@@ -58,7 +62,7 @@ class Runner:
             attempt.deadline = deadline = now + attempt.timeout_ms / 1000
             if deadline < earliest:
                 earliest = deadline
-            batches[attempt.handler.executor].append(attempt)
+            batches[attempt.executor or attempt.handler.executor].append(attempt)
         for name, batch in batches.items():
             self.running.update(batch)
             self._executors[name].submit(batch)
@@ -74,7 +78,10 @@ class Runner:
         return attempt in self.running or attempt in self.abandoned or attempt in self.hooks.running
 
     def can_cancel(self, attempt: Attempt) -> bool:
-        return self._executors[attempt.handler.executor].can_cancel
+        return self._executor(attempt).can_cancel
+
+    def _executor(self, attempt: Attempt) -> Executor:
+        return self._executors[attempt.executor or attempt.handler.executor]
 
     def _on_end(self, attempt: Attempt, result: Any, error: BaseException | None) -> None:
         if self._fork_guard.in_child:
@@ -113,7 +120,7 @@ class Runner:
         attempt.signal.set()
         if on_abort := attempt.on_abort:
             on_abort()
-        self._executors[attempt.handler.executor].cancel(attempt)
+        self._executor(attempt).cancel(attempt)
         if not withhold:
             self._conclude(attempt, outcome)
 

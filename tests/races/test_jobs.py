@@ -11,7 +11,7 @@ import pytest
 from seqctl import App, NonRetryableError, Rate
 from seqctl.db.postgres import Postgres
 from seqctl.jobs.claims import Claims
-from seqctl.jobs.partitions import Partition
+from seqctl.jobs.partitions import Partition, Route
 from seqctl.jobs.planner import Claim
 from seqctl.jobs.store import OrderKey
 from seqctl.testing import Harness
@@ -108,7 +108,7 @@ def test_two_claims_share_no_job_and_skip_no_more_than_is_taken(race, types):
 def test_a_claim_with_an_old_snapshot_does_not_take_a_job_that_changed_hands(race, types, then_fails):
     w, id = race.worker("u"), race.app.enqueue("t")
     claim = Claim("default", 5, [Partition(type, 1, 0) for type in types])
-    query, params = Claims(race.store.db, {}, "late", LEASE_MS).statement(claim, {})
+    query, params = Claims(race.store.db, [], "late", LEASE_MS).statement(claim, {})
     # The clock is read after the snapshot is taken and before any row is locked, so the statement can wait there.
     waits = "(select cast(:now as bigint) from pg_advisory_xact_lock(7))"
     late = type(query)(query.sql.replace("cast(:now as bigint)", waits), "postgres")
@@ -145,7 +145,7 @@ def test_a_holder_that_settles_while_a_job_is_admitted_elects_it(race):
     race.app.enqueue("t", order_key="k")
     [holder] = one.claim()
     race.app.enqueue("t", order_key="k")
-    scan = Claims(race.store.db, {"t": "default"}, "two", LEASE_MS).scan_heads()
+    scan = Claims(race.store.db, [Route("default", "t")], "two", LEASE_MS).scan_heads()
     with race.uncommitted(lambda: race.store.admit(scan.new_keyed), ELECT):
         settled = race.blocked(lambda: one.complete(holder))
     assert settled.result() and race.states() == ["ready"]
@@ -290,7 +290,7 @@ def test_a_claim_that_waited_for_a_pause_sees_it(race):
 
 def test_a_keyed_job_that_is_routed_after_a_head_scan_is_not_parked_where_nobody_looks(race):
     id = race.app.enqueue("mail", order_key="k")
-    scan = Claims(race.store.db, {"t": "default"}, "other", LEASE_MS).scan_heads()
+    scan = Claims(race.store.db, [Route("default", "t")], "other", LEASE_MS).scan_heads()
     assert scan.new_keyed == {"default": {int(id): "k"}}
     owner = Stepper(race.app, {"mail": {"queue": "mail"}})
     race.steppers.append(owner)

@@ -5,7 +5,7 @@ from time import monotonic
 import pytest
 
 from seqctl.db import notifications
-from seqctl.jobs.partitions import Head, partition_hint
+from seqctl.jobs.partitions import Head, Route, partition_hint
 from seqctl.jobs.planner import HeadScan, Planner
 from seqctl.jobs.row import JobRow
 from seqctl.policy import pacing
@@ -14,7 +14,7 @@ NOW = 1_000_000
 
 
 def planner_with(*heads, paused=(), limited=None):
-    planner = Planner({"a": "q", "b": "q"}, lambda: NOW)
+    planner = Planner([Route("q", "a"), Route("q", "b")], lambda: NOW)
     planner.scanned(HeadScan(NOW, heads, set(paused), limited or {}, {}, False), monotonic())
     return planner
 
@@ -67,7 +67,7 @@ def test_a_notification_that_names_a_partition_is_claimed_from_without_a_scan(ti
 
 
 def test_a_notification_that_names_none_brings_a_scan_at_once(time_stands_still):
-    planner = Planner({"a": "q"}, lambda: NOW)
+    planner = Planner([Route("q", "a")], lambda: NOW)
     for _ in range(2):
         planner.scanned(HeadScan(NOW, [head()], set(), {}, {}, False), pacing.monotonic() - 0.001)
     assert not planner.needs_scan([partition_hint("a", True, 0) + "another queue"], idle=False)

@@ -77,21 +77,6 @@ select queue, type, network, (select priority from seqctl.jobs where id = h.id),
        (select run_at from seqctl.jobs where id = h.id), id
 from heads h where id is not null;
 
--- name: limited_types
-select type, concurrency from seqctl.types where concurrency is not null or rate_max is not null;
-
--- name: lock_limits
--- A worker that finds a type's row locked comes back in a moment, and meanwhile claims other types.
-select type, concurrency, rate_max, rate_per_ms, starts from seqctl.types where type = any(:types)
-for update skip locked;
-
--- name: count_active
--- Runs as a statement after lock_limits, so that it sees the claims of whoever held the lock before.
-select type, count(*) from seqctl.jobs where state = 'active' and type = any(:types) group by type;
-
--- name: record_starts
-update seqctl.types set starts = :starts where type = :type;
-
 -- name: any_left
 -- For --drain, in one snapshot, so that a job that changes state meanwhile is seen in one state or the other:
 -- a ready job of ours, a keyed job that nobody has admitted yet, a running job that may come back or pass its order key

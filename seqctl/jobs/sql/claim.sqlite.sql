@@ -64,14 +64,6 @@ select queue, type, network, (select priority from seqctl_jobs where id = h.id),
        (select run_at from seqctl_jobs where id = h.id), id
 from heads h where id is not null;
 
--- name: lock_limits
-select type, concurrency, rate_max, rate_per_ms, starts from seqctl_types
-where type in (select value from json_each(:types));
-
--- name: count_active
-select type, count(*) from seqctl_jobs indexed by seqctl_jobs_active
-where state = 'active' and type in (select value from json_each(:types)) group by type;
-
 -- name: any_left
 select 1
 where exists (select 1 from json_each(:routes) t cross join seqctl_jobs j indexed by seqctl_jobs_ready

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from seqctl.handlers.function import Function
+from seqctl.policy.options import Options
 from seqctl.worker.executors.base import Executor, OnEnd
 from seqctl.worker.executors.coroutine import CoroutineExecutor
 from seqctl.worker.executors.loop import HandlerLoop
@@ -14,5 +15,10 @@ EXECUTORS: dict[str, Callable[[OnEnd, HandlerLoop], Executor]] = {
 }
 
 
-def choose(function: Function) -> str:
+def make_executors(loop: HandlerLoop, on_end: OnEnd) -> dict[str, Executor]:
+    return {name: make(on_end, loop) for name, make in EXECUTORS.items()}
+
+
+def choose(function: Function, given: Options) -> str:
+    """The executor of a handler with these options."""
     return "coroutine" if function.is_async else "thread"

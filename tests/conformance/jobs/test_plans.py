@@ -10,7 +10,7 @@ from seqctl.db.postgres import Postgres
 from seqctl.db.queries import Query
 from seqctl.db.sqlite import Sqlite
 from seqctl.jobs.claims import Claims
-from seqctl.jobs.partitions import Partition
+from seqctl.jobs.partitions import Partition, Route
 from seqctl.jobs.planner import Claim
 from seqctl.records import Scope
 from seqctl.testing import Harness
@@ -125,7 +125,9 @@ def do_everything(app, clock, w):
     w.complete(*w.claim(queue="mail"))
     assert app.remove(behind)
     store.db.run(store.queries("seize", ids=[int(behind)], states=["ready"], token=-1))
-    assert not Claims(store.db, {"b": "default"}, "worker", LEASE_MS).any_left(["default"], online=True)
+    assert not Claims(store.db, [Route("default", "b")], "worker", LEASE_MS).any_left(
+        ["default"], online=True
+    )
 
 
 @pytest.mark.parametrize("statistics", ["fresh", "of an empty table", "of one row"])
@@ -206,7 +208,7 @@ def test_a_claim_of_many_types_reads_and_locks_about_what_it_takes(app, harness,
         app.enqueue_many(type, range(1000))
     store = app.stores.job_store()
     claim = Claim("default", 10, [Partition(type, 1, 0) for type in types])
-    query, params = Claims(store.db, {}, "worker", LEASE_MS).statement(claim, room)
+    query, params = Claims(store.db, [], "worker", LEASE_MS).statement(claim, room)
     if store.db.dialect == "postgres":
         explain = Query(f"explain (analyze, format json) {query.sql}", "postgres")
         [(plan,)] = store.db.rows((explain, params))

@@ -1,0 +1,1 @@
+"""The checks behind `status`, by topic. Each module has `findings(stores, overview)`, which only reads."""
