@@ -4,13 +4,14 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from seqctl.cli import output, streams
+from seqctl.cli.help import PlainCommand
 from seqctl.cli.invocation import Given
 from seqctl.cli.invocation import given as given
 from seqctl.errors import InvalidInputError, UnreachableError, suggestion
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from seqctl.stores import Stores
 
 _MAX_DIGITS = 15
+# The nearest name would mislead: whoever types `workers` wants to see them, and `worker` starts one.
+_ELSEWHERE = {"help": "--help", "workers": "queues workers", "stats": "queues stats"}
 
 Command = Callable[..., Any]
 AppFlag = Annotated[str | None, typer.Option(metavar="A", help="Your App, as module:attribute (SEQ_APP).")]
@@ -98,7 +101,10 @@ def sharing(**groups: Command) -> Callable[[Command], Command]:
 class Group(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in (known := self.list_commands(ctx)):
-            advice = (args[0] != "help" and suggestion(args[0], known)) or f" See: {ctx.command_path} --help"
+            if ctx.parent is None and args[0] in _ELSEWHERE:
+                advice = f" See: seqctl {_ELSEWHERE[args[0]]}"
+            else:
+                advice = suggestion(args[0], known) or f" See: {ctx.command_path} --help"
             raise InvalidInputError(f"There is no command {args[0]!r}.{advice}")
         return super().resolve_command(ctx, args)
 
@@ -137,7 +143,7 @@ def _declare(
 
 def command(app: typer.Typer, name: str | None = None, **words: str) -> Callable[[Command], Command]:
     """Declare a command. Its docstring is its help, with `words` filled in, and ends with an example."""
-    return lambda function: _declare(lambda **help: app.command(name, **help), function, **words)
+    return lambda function: _declare(partial(app.command, name, cls=PlainCommand), function, **words)
 
 
 def callback(app: typer.Typer) -> Callable[[Command], Command]:

@@ -1,6 +1,8 @@
 """Telling an empty queue from a misspelt one."""
 
-from seqctl.errors import NotFoundError, suggestion
+from shlex import quote
+
+from seqctl.errors import InvalidInputError, NotFoundError, suggestion
 from seqctl.monitor.overview import read_overview
 from seqctl.monitor.probes import has_pending_jobs
 from seqctl.policy.consumers import BUILT_IN_QUEUES
@@ -42,6 +44,30 @@ def require(
             raise NotFoundError(
                 f"No job has the type {type!r}, and no worker has handled it.{suggestion(type, known)}"
             )
+
+
+def refuse_type_or_schedule(stores: Stores, settings: Settings, queue: str) -> None:
+    """Raise if this is no queue's name but a job type's or a schedule's, where a pause would stop nothing."""
+    if queue in _known_queues(stores, settings):
+        return
+    overview = read_overview(stores)
+    if any(row.queue == queue and (row.depth or row.gave_up) for row in overview.queues):
+        return
+    tallies = [tally for worker in overview.workers or () for tally in worker.report.tallies]
+    homes = {count.queue for count in overview.job_counts if count.type == queue}
+    homes |= {tally.queue for tally in tallies if (tally.kind, tally.name) == ("jobs", queue)}
+    if not homes and stores.layout().version and (declared := stores.job_store().types.all().get(queue)):
+        homes = {declared.queue}
+    if homes:
+        home = min(homes)
+        raise InvalidInputError(
+            f"{queue!r} is a job type, not a queue, so that would pause nothing. "
+            f"To pause its queue, with every type in it: seqctl queues pause {quote(home)}"
+        )
+    if any(schedule.name == queue for schedule in overview.schedules):
+        raise InvalidInputError(
+            f"{queue!r} is a schedule, not a queue, so that would pause nothing. Pause the queue that it fills."
+        )
 
 
 def has_jobs(stores: Stores, queue: str) -> bool:

@@ -1,6 +1,11 @@
 """A near miss leads to the right command, and never looks like success."""
 
+import re
+
 import pytest
+import typer
+
+from seqctl.cli.main import root
 
 
 @pytest.mark.parametrize(
@@ -10,6 +15,7 @@ import pytest
         (["jobs", "requeue"], "'retry'?"),
         (["jobs", "delete"], "'remove'?"),
         (["help"], "seqctl --help"),
+        (["workers"], "seqctl queues workers"),
         (["jobs", "list", "--state", "lost"], "among the active"),
         (["worker", "--type", "", "--burst"], "not empty"),
         (["status", "--config", ""], "--config is empty"),
@@ -18,6 +24,18 @@ import pytest
 )
 def test_the_error_names_what_was_meant(seqctl, lite, command, advice):
     assert advice in seqctl(*command, code=2).err
+
+
+def every_command(command, path=()):
+    yield path
+    for name in command.list_commands(None) if hasattr(command, "list_commands") else ():
+        yield from every_command(command.get_command(None, name), (*path, name))
+
+
+def test_help_shows_no_python_types_or_algebra(seqctl):
+    for path in every_command(typer.main.get_command(root)):
+        assert not re.search(r"<\w[^ ]*>|x[<>]=", seqctl(*path, "--help").out), path
+    assert "1 to 10000" in seqctl("queues", "peek", "--help").out
 
 
 def test_a_command_that_missed_a_pending_job_says_how_to_reach_it(seqctl, lite):

@@ -15,6 +15,7 @@ PACKAGES = {
     "zsh": ("zsh", "zsh"),
     "fish": ("fish", "fish"),
     "git": ("git", "git"),
+    "promtool": ("prometheus", "prometheus"),
 }
 OTHER_NAMES = {"redis-server": ["valkey-server"]}
 USUAL_PLACES = [
