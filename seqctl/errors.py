@@ -89,9 +89,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     by_lower = {name.lower(): name for name in known}
-    close = (
-        [meant]
-        if (meant := _MEANT.get(word.lower(), "")) in by_lower
-        else get_close_matches(word.lower(), by_lower, n=1)
-    )
+    word = word.lower()
+    if _MEANT.get(word) in by_lower:
+        close = [_MEANT[word]]
+    else:
+        # A loose match counts only if one name contains the other. Sharing an ending such as `_key` is no typo.
+        related = [name for name in by_lower if word in name or name in word]
+        close = get_close_matches(word, by_lower, 1, cutoff=0.75) or get_close_matches(word, related, 1)
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""

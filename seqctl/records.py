@@ -27,6 +27,11 @@ class Record(msgspec.Struct, gc=False):
         raise NotImplementedError
 
     @property
+    def last_event_at(self) -> int | None:
+        """When it last failed, died or finished: the time by which records are filtered and causes are dated."""
+        return self.gave_up_at
+
+    @property
     def place(self) -> str:
         """The queue, and a job's type: what an import cannot change in a stored record."""
         return self.queue

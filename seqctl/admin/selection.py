@@ -3,13 +3,13 @@
 import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
 from seqctl.errors import InvalidInputError
 from seqctl.policy import payloads
-from seqctl.policy.causes import cause_of
+from seqctl.policy.causes import ID_LENGTH, cause_of
 from seqctl.policy.ids import number_of
 from seqctl.policy.text import redact
 from seqctl.policy.units import format_time, parse_moment
@@ -78,14 +78,27 @@ class Selection:
             now = store.now()
             since = parse_moment(self.since, now) if self.since else 0
             until = parse_moment(self.until, now) + 999 if self.until else 2**63  # times are shown in ms
-            yield lambda record: record.gave_up_at is not None and since <= record.gave_up_at <= until
+            yield lambda record: (at := record.last_event_at) is not None and since <= at <= until
         if self.error:
             text = self.error.casefold()
             yield lambda record: text in (record.error or "").casefold()
         if self.cause:
-            cause = self.cause.strip().lower()
+            cause = self._whole_cause(store, self.cause.strip().lower())
             yield lambda record: cause_of(record.error).id == cause
         yield from map(parse_where, self.where)
+
+    def _whole_cause(self, store: AdminStore, prefix: str) -> str:
+        """The id of the one cause that begins so, among the records that the other conditions leave."""
+        if len(prefix) >= ID_LENGTH:
+            return prefix
+        ids = (cause_of(record.error).id for record in replace(self, cause=None, limit=None).records(store))
+        found = sorted({id for id in ids if id.startswith(prefix)})
+        if len(found) > 1:
+            listed = ", ".join(found[:_SAMPLE]) + ", ..." * (len(found) > _SAMPLE)
+            raise InvalidInputError(
+                f"{len(found):,} causes begin with {prefix}: {listed}. Give more of the id."
+            )
+        return found[0] if found else prefix
 
 
 def parse_where(condition: str) -> Test:
@@ -168,7 +181,7 @@ def group_by_cause(records: Iterator[Record]) -> list[Group]:
     groups: dict[str, Group] = {}
     for record in records:
         cause, pattern = cause_of(record.error)
-        at = record.gave_up_at or record.created_at
+        at = record.last_event_at or record.created_at
         if cause not in groups and len(groups) >= MAX_CAUSES:
             cause, pattern = "other", "(too many causes to tell apart)"
         if (group := groups.get(cause)) is None:

@@ -48,7 +48,8 @@ def _select_flags(
     chosen: selecting.Chosen,
     types: Annotated[selecting.Once, typer.Option("--type", metavar="T", help="Only this type.")] = None,
     states: Annotated[
-        selecting.Once, typer.Option("--state", metavar="S", help="pending, active, detached or failed.")
+        selecting.Once,
+        typer.Option("--state", metavar="S", help="pending, retrying, active, detached or failed."),
     ] = None,
 ) -> selecting.Chosen:
     type, state = selecting.once(type=types, state=states).values()
@@ -66,6 +67,8 @@ def _open() -> tuple[App, JobAdminStore]:
 def _state(job: JobRecord, now: int) -> output.Span:
     if job.stored_state == "active" and (job.lease_until or now) < now:
         return ("lost", BAD)
+    if job.retrying:
+        return ("retrying", WARN)
     return (
         ("detached", "")
         if job.stored_state == "detached"

@@ -1,7 +1,7 @@
 """Stored jobs, for people and programs that look at them or step in."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain, starmap
+from itertools import chain, product, starmap
 from typing import Any, NamedTuple, cast
 
 from seqctl.db.batches import by_weight, in_batches, in_pages, split_by_size
@@ -9,9 +9,7 @@ from seqctl.db.file_loads import Batches, FileLoad, SqlLoad, Storing
 from seqctl.db.queries import Rows, Statement
 from seqctl.errors import InvalidInputError
 from seqctl.imports import SqlLedger
-from seqctl.jobs.claims import heads_statement
 from seqctl.jobs.parsing import parse_job
-from seqctl.jobs.partitions import Head, Route
 from seqctl.jobs.record import STATES, JobRecord
 from seqctl.jobs.row import ACTIVE, ANY_STATE, PENDING, JobRow
 from seqctl.jobs.store import REMOVED, JobStore, OrderKey, order_keys_of
@@ -24,6 +22,7 @@ from seqctl.work.row import Settlement
 _STORED_STATES = {
     None: ANY_STATE,
     "pending": PENDING,
+    "retrying": PENDING,
     "active": ACTIVE,
     "detached": ["detached"],
     "failed": ["failed"],
@@ -45,6 +44,8 @@ class JobCounts(NamedTuple):
     oldest_us: int
     lost: int  # active, with a lease that has run out
     lost_for_us: int | None
+    retrying: int = 0  # pending, after a failure
+    last_failed_at: int | None = None
 
 
 class _DedupeKeys:
@@ -69,7 +70,7 @@ def _restored(job: JobRecord, *, keeps_key: bool) -> dict[str, Any]:
         "payload": job.raw.decode(),
         "last_error": job.error,
         "created_at": job.created_at,
-        "failed_at": job.gave_up_at,
+        "failed_at": job.last_event_at,
         "type": job.type,
         "state": job.stored_state,
         "attempts": job.attempts,
@@ -103,25 +104,28 @@ class JobAdminStore:
     def _scoped(self, name: str, scope: Scope, **params: Any) -> Statement:
         if name == "page" and scope.state in ("failed", "detached"):
             name = "failed_or_detached_page"
-        states = _stored_states(scope)
-        return self._queries(
-            name, queue=scope.queue, type=scope.type, state=scope.state, states=states, **params
-        )
+        params |= {"states": _stored_states(scope), "least_attempts": int(scope.state == "retrying")}
+        return self._queries(name, queue=scope.queue, type=scope.type, state=scope.state, **params)
+
+    def _load(self, scope: Scope, ids: list[int]) -> list[JobRecord]:
+        return list(starmap(JobRecord, self._db.rows(self._scoped("by_id", scope, ids=ids))))
 
     def scan(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
         def rows(name: str, **params: Any) -> Rows:
             return self._db.rows(self._scoped(name, scope, **params))
 
-        def load(ids: list[int]) -> list[JobRecord]:
-            return list(starmap(JobRecord, rows("by_id", ids=ids)))
-
         if scope.numbers is None:
             sizes = in_pages(lambda after, limit: rows("page", after=after, limit=limit))
         elif len(scope.numbers) == 1:
-            return iter([load(list(scope.numbers))])
+            return iter([self._load(scope, list(scope.numbers))])
         else:
             sizes = in_batches(scope.numbers, lambda ids: rows("sizes_by_id", ids=ids))
-        return (load(ids) for page in sizes for ids in split_by_size(page))
+        return (self._load(scope, ids) for page in sizes for ids in split_by_size(page))
+
+    def newest_failures(self, scope: Scope, limit: int) -> Iterator[JobRecord]:
+        """The jobs that failed last, in no order. The scope's state is `failed` or `retrying`."""
+        newest = self._scoped("newest_failures", scope, gave_up=int(scope.state == "failed"), limit=limit)
+        return chain.from_iterable(self._load(scope, ids) for ids in split_by_size(self._db.rows(newest)))
 
     def get(self, id: object) -> JobRecord | None:
         number = row_id(id)
@@ -141,17 +145,14 @@ class JobAdminStore:
 
     def count_ahead(self, job: JobRecord, types: Sequence[str], most: int) -> int:
         """The due jobs of these types that start before this one, up to `most`."""
-        count, not_due = 0, (self._db.now() + 1, 0)
-        for head in starmap(
-            Head, self._db.rows(heads_statement(self._queries, [Route(job.queue, type) for type in types]))
-        ):
-            if head.priority >= job.priority and count < most:
-                run_at, id = (
-                    min((job.run_at, job.number), not_due) if head.priority == job.priority else not_due
-                )
-                before = head._asdict() | {"run_at": run_at, "id": id}
-                count += self._db.rows(self._queries("count_ahead", **before, most=most - count))[0][0]
-        return count
+        run_at, id = min((job.run_at, job.number), (self._db.now() + 1, 0))
+        place, count = {"queue": job.queue, "priority": job.priority, "run_at": run_at, "id": id}, 0
+        for type, network in product(types, (0, 1)):
+            ahead = self._queries(
+                "count_ahead", **place, type=type, network=network, most=max(0, most - count)
+            )
+            count += self._db.rows(ahead)[0][0]
+        return min(count, most)
 
     def retry(self, scope: Scope, *, step_ms: float = 0) -> Iterator[int]:
         """Make failed jobs pending, each due `step_ms` after the one before. A taken dedupe key is dropped."""

@@ -23,7 +23,7 @@ def parse_job(document: dict[str, Any]) -> JobRecord:
         raise InvalidInputError(f"state must be one of {', '.join(STATES)}.")
     if state == "failed":
         stored_state = "failed"
-    elif state != "pending" and "external_id" in given:
+    elif state in ("active", "detached") and "external_id" in given:
         stored_state = "detached"
     else:
         stored_state = "new" if "order_key" in given else "ready"

@@ -7,7 +7,7 @@ from seqctl.policy import payloads
 from seqctl.policy.units import format_time
 from seqctl.records import Record, shown_error
 
-STATES = ("pending", "active", "detached", "failed")
+STATES = ("pending", "retrying", "active", "detached", "failed")
 
 
 def _time(at: int | None) -> str | None:
@@ -34,6 +34,7 @@ class JobRecord(Record):
     interruptions: int = 0
     claims: int = 0
     edited_at: int | None = None
+    last_failed_at: int | None = None
 
     @property
     def state(self) -> str:
@@ -41,6 +42,17 @@ class JobRecord(Record):
         return {"active": "active", "detached": "active", "failed": "failed"}.get(
             self.stored_state, "pending"
         )
+
+    @property
+    def retrying(self) -> bool:
+        return self.attempts > 0 and self.state == "pending"
+
+    @property
+    def last_event_at(self) -> int | None:
+        if at := self.gave_up_at or self.last_failed_at:
+            return at
+        failures = read_history(self.history) if self.attempts else ()  # as 0.1.0 and exports keep it
+        return failures[-1].at if failures else None
 
     @property
     def place(self) -> str:
@@ -60,6 +72,7 @@ class JobRecord(Record):
             "queue": self.queue,
             "type": self.type,
             "state": self.state,
+            "retrying": self.retrying,
             "payload": payloads.readable(self.raw),
             "attempts": self.attempts,
             "run_at": format_time(self.run_at),

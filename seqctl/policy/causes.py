@@ -7,6 +7,12 @@ from typing import NamedTuple
 
 from seqctl.policy.text import headline
 
+ID_LENGTH = 8
+
+# The registered ones. They are listed here, so that a cause's id does not depend on the version of Python.
+_HTTP_ERRORS = frozenset(
+    map(str, (*range(400, 419), *range(421, 427), 428, 429, 431, 451, *range(500, 509), 510, 511))
+)
 _VARYING = re.compile(
     r"""
       (?P<url>\b[a-z][a-z0-9+.-]{1,15}://[^\s'"<>]*[^\s'"<>.,:;)] | (?<=url:\ )/\S*)
@@ -37,12 +43,13 @@ class Cause(NamedTuple):
 
 
 def _mask(match: re.Match[str]) -> str:
-    return match[0] if match.lastgroup in ("status", "name") else f"<{match.lastgroup}>"
+    is_kept = match.lastgroup in ("status", "name") or match[0] in _HTTP_ERRORS
+    return match[0] if is_kept else f"<{match.lastgroup}>"
 
 
 @lru_cache(maxsize=4096)
 def _named(pattern: str) -> Cause:
-    return Cause(blake2s(pattern.encode(errors="replace"), digest_size=4).hexdigest(), pattern)
+    return Cause(blake2s(pattern.encode(errors="replace"), digest_size=ID_LENGTH // 2).hexdigest(), pattern)
 
 
 @lru_cache(maxsize=4096)

@@ -111,7 +111,13 @@ def test_an_error_that_cannot_describe_itself_is_named():
 
 
 @pytest.mark.parametrize(
-    "text", ["Request failed with status code {}.", "got {} from the receiver", "received a {}"]
+    "text",
+    ["Request failed with status code {}.", "got {} from the receiver", "upstream replied {}", "ko ({}) x"],
 )
 def test_a_status_in_a_sentence_is_kept(text):
     assert cause_of(text.format(503)).id != cause_of(text.format(410)).id
+
+
+@pytest.mark.parametrize("text", ["took {} ms", "row 1,{}", "user_{}", "owes {}.50", "order 7{}"])
+def test_a_number_that_only_holds_a_status_is_masked(text):
+    assert cause_of(text.format(503)).id == cause_of(text.format(410)).id

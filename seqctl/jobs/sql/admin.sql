@@ -1,13 +1,15 @@
 -- For people and programs that look at jobs or step in.
 
 -- name: record_columns
-id, cast(id as text) as shown, queue, convert_to(payload, 'UTF8'), last_error, created_at, failed_at, type, state,
-attempts, run_at, priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides,
-history, imported_at, worker_id, lease_until, interruptions, claims, edited_at
+id, cast(id as text) as shown, queue, convert_to(payload, 'UTF8'), last_error, created_at,
+case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
+dedupe_key, external_id, expires_at, progress, overrides, history, imported_at, worker_id, lease_until, interruptions,
+claims, edited_at, failed_at
 
 -- name: in_scope
 (cast(:queue as text) is null or queue || '' = cast(:queue as text))
 and (cast(:type as text) is null or type || '' = cast(:type as text))
+and attempts + 0 >= cast(:least_attempts as integer)
 
 -- name: record_bytes
 -- Bulk work asks for sizes first, and then for as many jobs as fit in memory.
@@ -24,6 +26,13 @@ select id, {record_bytes} from seqctl.jobs
 where (state = 'failed' or state = 'detached') and state between cast(:state as text) and cast(:state as text)
   and id > cast(:after as bigint) and {in_scope}
 order by state, id limit :limit;
+
+-- name: newest_failures
+-- Failed jobs if :gave_up, and otherwise retrying ones.
+select id, {record_bytes} from seqctl.jobs
+where (attempts > 0 or failed_at is not null) and (state = 'failed') = (cast(:gave_up as integer) = 1)
+  and state || '' = any(:states) and {in_scope}
+order by (state = 'failed'), failed_at desc nulls last limit :limit;
 
 -- name: by_id
 select {record_columns} from seqctl.jobs where id = any(:ids) and state || '' = any(:states) and {in_scope} order by id;
@@ -76,17 +85,32 @@ from {restored_rows} j;
 
 -- name: counts report
 select queue, type, state, count(*), count(*) filter (where run_at <= (select :now)), :now - min(run_at),
-       count(*) filter (where lease_until <= (select :now)), :now - min(lease_until)
+       count(*) filter (where lease_until <= (select :now)), :now - min(lease_until),
+       count(*) filter (where attempts > 0 and state in ('new', 'parked', 'ready')), max(failed_at)
 from seqctl.jobs group by queue, type, state;
 
 -- name: count_ahead
--- The jobs of one partition that come before a position. It counts at most :most, however many there are.
-select count(*) from (
-    select 1 from seqctl.jobs
-    where state = 'ready' and queue = :queue and type = :type and requires_network = :network and priority = :priority
-      and (run_at, id) < (:run_at, :id)
-    order by run_at, id limit :most
-) ahead;
+-- The due jobs of one type that have a higher priority, or the same one and come before a position. It steps from one
+-- priority to the next, so that it reads no delayed job, and counts at most :most in each.
+with recursive levels (priority) as (
+    select cast(2147483648 as bigint)
+    union all
+    select (select cast(priority as bigint) from seqctl.jobs j
+            where state = 'ready' and queue = :queue and type = :type and requires_network = :network
+              and j.priority < l.priority
+            order by j.priority desc limit 1)
+    from levels l where l.priority > :priority
+)
+select cast(coalesce(sum((
+    select count(*) from (
+        select 1 from seqctl.jobs j
+        where state = 'ready' and queue = :queue and type = :type and requires_network = :network
+          and j.priority = l.priority
+          and (run_at, id) < (case when l.priority = :priority then :run_at else :now + 1 end,
+                              case when l.priority = :priority then cast(:id as bigint) else 0 end)
+        order by run_at, id limit :most
+    ) ahead)), 0) as bigint)
+from (select priority from levels limit 10000) l where l.priority >= :priority;
 
 -- name: promote
 update seqctl.jobs

@@ -1,7 +1,8 @@
 -- name: record_columns
-id, cast(id as text) as shown, queue, cast(payload as blob), last_error, created_at, failed_at, type, state,
-attempts, run_at, priority, requires_network, order_key, dedupe_key, external_id, expires_at, progress, overrides,
-history, imported_at, worker_id, lease_until, interruptions, claims, edited_at
+id, cast(id as text) as shown, queue, cast(payload as blob), last_error, created_at,
+case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
+dedupe_key, external_id, expires_at, progress, overrides, history, imported_at, worker_id, lease_until, interruptions,
+claims, edited_at, failed_at
 
 -- name: record_bytes
 length(cast(payload as blob)) + coalesce(length(cast(history as blob)), 0) + coalesce(length(cast(last_error as blob)), 0)
@@ -10,6 +11,12 @@ length(cast(payload as blob)) + coalesce(length(cast(history as blob)), 0) + coa
 select id, {record_bytes} from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
 where (state = 'failed' or state = 'detached') and state = :state and id > :after and {in_scope}
 order by id limit :limit;
+
+-- name: newest_failures
+select id, {record_bytes} from seqctl_jobs indexed by seqctl_jobs_failing
+where (attempts > 0 or failed_at is not null) and (state = 'failed') = :gave_up
+  and state || '' = any(:states) and {in_scope}
+order by failed_at desc limit :limit;
 
 -- name: mark_removed
 insert into seqctl_imports (number, at_ms, kind, store, event)
@@ -47,18 +54,25 @@ returning id;
 
 -- name: counts report
 -- SQLite groups by sorting. The claim index has most jobs in order already, so only the rest are sorted.
-select queue, type, 'ready', count(*), count(*) filter (where run_at <= :now), :now - min(run_at), 0, null
-from seqctl_jobs indexed by seqctl_jobs_ready where state = 'ready' group by queue, type
+with retrying as materialized (
+    select queue, type, count(*) as total, max(failed_at) as last_at from seqctl_jobs indexed by seqctl_jobs_failing
+    where (attempts > 0 or failed_at is not null) and (state = 'failed') = 0 and state || '' = 'ready' and attempts > 0
+    group by queue, type)
+select queue, type, 'ready', count(*), count(*) filter (where run_at <= :now), :now - min(run_at), 0, null,
+       coalesce((select total from retrying r where r.queue = j.queue and r.type = j.type), 0),
+       (select last_at from retrying r where r.queue = j.queue and r.type = j.type)
+from seqctl_jobs j indexed by seqctl_jobs_ready where state = 'ready' group by queue, type
 union all
 select queue, type, state, count(*), count(*) filter (where run_at <= :now), :now - min(run_at),
-       count(*) filter (where lease_until <= :now), :now - min(lease_until)
+       count(*) filter (where lease_until <= :now), :now - min(lease_until),
+       count(*) filter (where attempts > 0 and state in ('new', 'parked')), max(failed_at)
 from (
-    select queue, type, state, run_at, lease_until from seqctl_jobs indexed by seqctl_jobs_active
+    select queue, type, state, run_at, lease_until, attempts, failed_at from seqctl_jobs indexed by seqctl_jobs_active
     where state = 'active'
     union all
-    select queue, type, state, run_at, lease_until from seqctl_jobs indexed by seqctl_jobs_waiting_for_key
+    select queue, type, state, run_at, lease_until, attempts, failed_at from seqctl_jobs indexed by seqctl_jobs_waiting_for_key
     where state in ('new', 'parked')
     union all
-    select queue, type, state, run_at, lease_until from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
+    select queue, type, state, run_at, lease_until, attempts, failed_at from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
     where state = 'failed' or state = 'detached'
 ) group by queue, type, state;

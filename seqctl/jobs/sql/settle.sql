@@ -16,7 +16,7 @@ update seqctl.jobs j
 set claims = abs(claims) + 1, lease_until = null,
     (state, attempts, run_at, failed_at, last_error, history, external_id, interruptions) = (
         select c.state, j.attempts + c.attempts_used, coalesce(:now + c.delay, j.run_at),
-               case when c.state = 'failed' then :now end, coalesce(c.error, j.last_error),
+               case when c.history_after is null then j.failed_at else :now end, coalesce(c.error, j.last_error),
                coalesce(c.history_before || :now || c.history_after, j.history), c.external_id, c.interruptions
         from jsonb_to_record(:changes::jsonb -> j.id::text) as c (
             state text, attempts_used integer, delay bigint, error text, history_before text, history_after text,
