@@ -29,7 +29,9 @@ from seqctl.worker.watchdog import Watchdog
 from seqctl.worker.worker import Parts, Worker
 
 
-def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOptions) -> Worker:
+def assemble(
+    client: Client, monitor: NetworkMonitor | None, options: WorkerOptions, app: object = None
+) -> Worker:
     """A worker for the handlers of the client's app."""
     id, log, settings = uuid4().hex[:12], options.log, client.settings
     state, resources = WorkerState(options.grace_ms), Resources()

@@ -28,7 +28,11 @@ class ExhaustedHooks:
     """Whatever a hook does, its attempt is completed once, with any problem added to the error."""
 
     def __init__(
-        self, complete: Callable[[Attempt, Outcome], None], loop: HandlerLoop, fork_guard: ForkGuard
+        self,
+        complete: Callable[[Attempt, Outcome], None],
+        loop: HandlerLoop,
+        fork_guard: ForkGuard,
+        executors: object = None,
     ) -> None:
         self.running: dict[Attempt, _Hook] = {}
         self._complete = complete
