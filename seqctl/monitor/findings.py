@@ -59,7 +59,7 @@ class Examiner:
         return self._causes[of][1]
 
     def _store(self) -> Iterator[Finding]:
-        for risk, fix in self._stores.driver.warnings():
+        for risk, fix, *_ in self._stores.driver.warnings():
             yield Finding(self._stores.backend, risk, fix)
         db = self._stores.db
         for pid, age_ms, writes, name in db.rows(db.queries("db")("oldest_transaction")) if db else ():
