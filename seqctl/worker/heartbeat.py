@@ -1,24 +1,29 @@
 """What a worker tells the worker registry about itself."""
 
+import math
 import os
 import socket
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from heapq import nsmallest
+from functools import partial
 from time import monotonic
 
 from seqctl.errors import StoreError
+from seqctl.policy.backoff import MAX_DELAY_MS
+from seqctl.settings import UNNAMED
 from seqctl.version import __version__
+from seqctl.work.attempt import Attempt
+from seqctl.worker.history.recorder import Recorder
+from seqctl.worker.history.releases import own_release
 from seqctl.worker.log import Log
 from seqctl.worker.maintenance import MaintenanceLoop
 from seqctl.worker.poller import Poller
-from seqctl.worker.registry import HEARTBEAT_S, Report, Running, Slots, WorkerRegistry
+from seqctl.worker.registry import HEARTBEAT_S, MAX_RUNNING, Report, Running, Slots, WorkerRegistry
 from seqctl.worker.runner import Runner
 from seqctl.worker.state import WorkerState
 
 _SILENT_AFTER_S = 15
-_LONGEST_RUNNING = 20
 
 
 class Reporter:
@@ -29,7 +34,10 @@ class Reporter:
         runner: Runner,
         log: Log,
         is_online: Callable[[], bool],
+        app: str = UNNAMED,
     ) -> None:
+        self._app = app
+        self._release = own_release()
         self._pollers = pollers
         self._maintenance = maintenance
         self._runner = runner
@@ -46,12 +54,13 @@ class Reporter:
         return None
 
     def report(self) -> Report:
-        now = monotonic()
-        longest = nsmallest(_LONGEST_RUNNING, self._runner.running.copy(), lambda a: a.started_at or now)
+        attempts, now = self._attempts(), monotonic()
         return Report(
             host=socket.gethostname(),
             pid=os.getpid(),
             version=__version__,
+            app=self._app,
+            release=self._release,
             online=self._is_online(),
             last_error=self.last_error(),
             maintenance_errors=[error for loop in self._maintenance for error in loop.errors],
@@ -60,35 +69,58 @@ class Reporter:
                 for poller in self._pollers
                 for queue, size in poller.held.slots.items()
             ],
-            running=[
-                Running(
-                    a.handler.kind.name, a.handler.name, a.row.id, int((now - (a.started_at or now)) * 1000)
-                )
-                for a in longest
-            ],
+            running=[_running(attempt, now) for attempt in attempts[:MAX_RUNNING]],
+            running_left_out=max(0, len(attempts) - MAX_RUNNING),
             tallies=list(self._log.tallies.values()),
         )
+
+    def _attempts(self) -> list[Attempt]:
+        """Those whose code is running, or about to. The longest come first."""
+        attempts = self._runner.running.copy() | self._runner.abandoned.copy().keys()
+        return sorted(attempts, key=lambda attempt: attempt.started_at or math.inf)
 
     def holds_work(self) -> bool:
         return any(poller.held.attempts for poller in self._pollers)
 
 
+def _running(attempt: Attempt, now: float) -> Running:
+    handler, row, timeout_ms = attempt.handler, attempt.row, attempt.timeout_ms
+    return Running(
+        kind=handler.kind.name,
+        name=handler.name,
+        id=row.id,
+        age_ms=max(0, int((now - (attempt.started_at or now)) * 1000)),
+        queue=row.queue,
+        timeout_ms=timeout_ms if timeout_ms < MAX_DELAY_MS else None,
+        attempt=row.attempt,
+        abandoned=attempt.aborted,
+    )
+
+
 class Heartbeat:
-    """Without a `registry`, as with Redis alone, it does nothing."""
+    """With Redis alone there is neither a `registry` nor a `recorder`, and it does nothing."""
 
     def __init__(
-        self, id: str, registry: WorkerRegistry | None, reporter: Reporter, state: WorkerState
+        self,
+        id: str,
+        registry: WorkerRegistry | None,
+        reporter: Reporter,
+        state: WorkerState,
+        recorder: Recorder | None = None,
     ) -> None:
         self._id = id
         self._registry = registry
         self._reporter = reporter
         self._state = state
+        self._recorder = recorder
         self._now = threading.Event()
 
     def beat_now(self) -> None:
         self._now.set()
 
     def run(self, ended: threading.Event) -> None:
+        # History has a thread of its own, so that a slow write of it cannot make this worker look lost.
+        history = self._recorder and _start("history", partial(self._recorder.run, ended))
         while self._registry:
             self._now.clear()
             is_last = ended.is_set()
@@ -97,7 +129,21 @@ class Heartbeat:
                 if is_last and not self._reporter.holds_work():
                     self._registry.leave(self._id)
                 else:
-                    self._registry.heartbeat(self._id, self._reporter.report(), draining=self._state.stopping)
+                    self._beat(self._registry)
             if is_last:
-                return
+                break
             self._now.wait(HEARTBEAT_S)
+        if history:
+            history.join()
+
+    def _beat(self, registry: WorkerRegistry) -> None:
+        report = self._reporter.report()
+        if self._recorder:
+            report.maintenance_errors += self._recorder.errors
+        registry.heartbeat(self._id, report, draining=self._state.stopping)
+
+
+def _start(name: str, target: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"seqctl-{name}", daemon=True)
+    thread.start()
+    return thread

@@ -13,6 +13,7 @@ from seqctl.policy.text import headline, printable, redact
 from seqctl.policy.units import format_duration, format_time
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
+from seqctl.worker.history.meter import Meter
 from seqctl.worker.output import background_stderr
 from seqctl.worker.registry import DURATION_BUCKETS_S, Tally
 
@@ -31,6 +32,7 @@ class Log:
 
     def __init__(self, stream: IO[str] | None = None, *, as_json: bool = False, colour: bool = False) -> None:
         self.tallies: dict[Handler, Tally] = {}
+        self.meter = Meter()
         self._stream = stream
         self._as_json = as_json
         self._colour = colour
@@ -95,6 +97,7 @@ class Log:
         self._item(attempt, event, text, "warning")
 
     def settled(self, attempts: Sequence[Attempt]) -> None:
+        self.meter.add(attempts)
         tallies, problems = self.tallies, []
         for attempt in attempts:
             tally, kind, took = tallies[attempt.handler], attempt.outcome.kind, attempt.duration_s

@@ -9,8 +9,10 @@ from seqctl.db.database import Database
 from seqctl.db.declarations import LOST_AFTER_MS
 from seqctl.db.parameters import to_json
 from seqctl.policy.units import format_time
+from seqctl.settings import UNNAMED
 
 HEARTBEAT_S = 1
+MAX_RUNNING = 1000
 DURATION_BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
 _FORGET_AFTER_US = 3_600_000_000
 
@@ -38,17 +40,24 @@ class Running(msgspec.Struct):
     name: str
     id: str
     age_ms: int
+    queue: str = ""
+    timeout_ms: float | None = None
+    attempt: int = 1
+    abandoned: bool = False  # it timed out or was told to stop, and its code is still running
 
 
 class Report(msgspec.Struct):
     host: str = ""
     pid: int = 0
     version: str = ""
+    app: str = UNNAMED
+    release: str | None = None
     online: bool = True
     last_error: str | None = msgspec.field(default=None, name="trouble")  # why it cannot work just now
     maintenance_errors: list[str] = []
     slots: list[Slots] = []
-    running: list[Running] = []  # the longest-running few
+    running: list[Running] = []  # longest first, up to MAX_RUNNING
+    running_left_out: int = 0
     tallies: list[Tally] = []
 
 
