@@ -136,7 +136,7 @@ class JobAdminStore:
 
     def count_active(self, type: str) -> int:
         """Those that hold a slot, which detached jobs do not."""
-        return sum(count for _, count in self._db.rows(self._queries("count_active", types=[type])))
+        return sum(row[-1] for row in self._db.rows(self._queries("count_active", types=[type])))
 
     def first_of_key(self, queue: str, order_key: str) -> int | None:
         """The job that holds an order key, or else the one that will next."""

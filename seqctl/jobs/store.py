@@ -16,7 +16,7 @@ from seqctl.jobs.events import Events
 from seqctl.jobs.history import extend_history
 from seqctl.jobs.partitions import Head
 from seqctl.jobs.row import PENDING, JobRow
-from seqctl.policy.crashes import CRASH_LIMIT
+from seqctl.policy.crashes import WorkerLostError, stays_candidate
 from seqctl.policy.outcomes import Outcome
 from seqctl.work.row import Settlement
 
@@ -54,13 +54,13 @@ def _change(row: JobRow, outcome: Outcome) -> dict[str, Any]:
     return {
         "token": row.token,
         "state": kind if kind in ("failed", "detached") else pending,
-        "attempts_used": int(is_failure and row.interruptions < CRASH_LIMIT),
+        "attempts_used": int(is_failure and not isinstance(outcome.exception, WorkerLostError)),
         "delay": int(outcome.delay_ms * 1000) if kind in ("retry", "detached") or outcome.delay_ms else None,
         "error": outcome.error,
         "history_before": before,
         "history_after": after,
         "external_id": outcome.external_id,
-        "interruptions": row.interruptions if kind == "released" else 0,
+        "interruptions": row.interruptions if stays_candidate(outcome) else 0,
     }
 
 
@@ -158,7 +158,14 @@ class JobStore:
         )
         return list(starmap(JobRow, self.db.rows(statement)))
 
-    def change(self, keys: Collection[OrderKey], statement: Statement, *, wait: bool = True) -> Rows:
+    def change(
+        self,
+        keys: Collection[OrderKey],
+        statement: Statement,
+        *,
+        wait: bool = True,
+        before: Sequence[Statement] = (),
+    ) -> Rows:
         """Run a statement that makes jobs pending or moves them, and wake the workers. Returns its rows.
 
         `keys` are the order keys of those jobs: each is locked first, and gets the right holder afterwards. A caller's
@@ -170,7 +177,7 @@ class JobStore:
 
         def run() -> Rows:
             _, (rows,), _ = self.db.run_groups(
-                self._for_keys(keys, "lock_keys") + timeout, [statement], election
+                self._for_keys(keys, "lock_keys") + timeout + [*before], [statement], election
             )
             return rows
 
