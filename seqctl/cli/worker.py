@@ -16,7 +16,7 @@ from seqctl.cli.app_store import is_another_store, refuse_mismatch
 from seqctl.cli.output import hint
 from seqctl.errors import InvalidInputError, StoreError
 from seqctl.handlers.loading import load_attribute
-from seqctl.monitor.findings import left_waiting
+from seqctl.monitor.leftovers import left_waiting
 from seqctl.monitor.probes import has_pending_jobs, has_pending_work
 from seqctl.policy.units import parse_duration
 from seqctl.settings import SET_BY_FLAGS, VARIABLES, load_settings, settings_path

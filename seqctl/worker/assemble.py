@@ -14,6 +14,7 @@ from seqctl.worker.executors.loop import HandlerLoop
 from seqctl.worker.handlers import Handlers
 from seqctl.worker.heartbeat import Heartbeat, Reporter
 from seqctl.worker.held import HeldWork
+from seqctl.worker.history.recorder import Recorder
 from seqctl.worker.idle import Activity, IdleCheck
 from seqctl.worker.maintenance import MaintenanceLoop
 from seqctl.worker.options import WorkerOptions
@@ -50,8 +51,9 @@ def assemble(
     by_handler = {h: own for source, own in zip(sources, completions, strict=True) for h in source.handlers}
     runner = Runner(by_handler, partial(make_executors, loop), loop, fork_guard)
     pollers, maintenance = _loops(sources, completions, runner, activity, state, options)
-    reporter = Reporter(pollers, maintenance, runner, log, network.is_online)
+    reporter = Reporter(pollers, maintenance, runner, log, network.is_online, settings.name)
     workers = WorkerRegistry(opener.db) if opener.db and not options.schedule else None
+    recorder = Recorder(opener.db, id, settings.name, log) if opener.db else None
     parts = Parts(
         state=state,
         pollers=pollers,
@@ -61,7 +63,7 @@ def assemble(
         fork_guard=fork_guard,
         watchdog=Watchdog(pollers, maintenance, runner, log),
         reporter=reporter,
-        heartbeat=Heartbeat(id, workers, reporter, state),
+        heartbeat=Heartbeat(id, workers, reporter, state, recorder),
         activity=activity,
         events=client.stores.events,
         handlers=client.registry,
