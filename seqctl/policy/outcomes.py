@@ -1,6 +1,7 @@
 """How an attempt ended, and what follows from that."""
 
 import random
+import re
 import traceback
 from types import TracebackType
 from typing import Literal, NamedTuple
@@ -33,11 +34,17 @@ class Outcome(NamedTuple):
     exception: BaseException | None = None  # for hooks and listeners
     external_id: str | None = None
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the handler's part of the work is over, so that running it again would repeat it."""
+        return self.kind in ("completed", "stale", "detached")
+
 
 COMPLETED = Outcome("completed")
 STALE = Outcome("stale")
 RELEASED = Outcome("released")
 
+_FINISHED_LATE = re.compile(r"Job timed out after \d+ms, and finished \d+ s later")
 _MAX_FRAMES = 40
 _MAX_GROUP_ERRORS = 10
 _stacks: dict[object, str] = {}
@@ -49,6 +56,20 @@ class PlainError(Exception):
 
 class AttemptTimeoutError(TimeoutError, PlainError):
     """The attempt ran past its timeout."""
+
+
+def seconds_later(seconds: float) -> str:
+    """Always in one unit and with no separator, so that errors that differ only in this number share a cause."""
+    return f"{max(1, round(seconds))} s later"
+
+
+def finished_late(error: str | None, late_s: float) -> str:
+    """The error of a job whose last attempt timed out, and then did its work after all."""
+    return f"{error}, and finished {seconds_later(late_s)}"
+
+
+def has_finished_late(error: str | None) -> bool:
+    return bool(error and _FINISHED_LATE.fullmatch(error))
 
 
 def _errors_in(error: BaseException) -> list[BaseException]:

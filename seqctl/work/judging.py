@@ -1,0 +1,48 @@
+"""From what a handler raised or returned to its attempt's outcome."""
+
+import asyncio
+import inspect
+from typing import Any
+
+from seqctl.errors import NonRetryableError
+from seqctl.policy.outcomes import RELEASED, Outcome, PlainError
+from seqctl.work.attempt import Attempt
+
+
+def after_error(attempt: Attempt, error: BaseException) -> Outcome:
+    try:
+        if isinstance(error, asyncio.CancelledError) and attempt.stopping:  # its program is ending
+            return RELEASED
+        return attempt.judge(error)
+    except BaseException:  # any attribute of an exception can raise
+        return attempt.judge(PlainError("The handler raised an error that cannot be described"))
+
+
+def after_result(attempt: Attempt, result: Any) -> Outcome | None:
+    """The outcome that a handler's result stands for, or None for an ordinary result."""
+    try:
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            return attempt.judge(
+                NonRetryableError("The handler returned a generator, so its code did not run.")
+            )
+        return result if isinstance(result, Outcome) else None
+    except Exception:  # a lazy proxy can raise when asked for its class; the handler did return
+        return None
+
+
+def proves_done(attempt: Attempt, outcome: Outcome) -> bool:
+    """Whether a handler that returned after it was told to stop has done its work. Call it where the handler ran.
+
+    One that could know that it should stop may have given up halfway, so its return proves nothing.
+    """
+    if outcome.kind == "completed":
+        return not (attempt.may_give_up or _task_was_cancelled())
+    return outcome.is_done
+
+
+def _task_was_cancelled() -> bool:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # this thread has no event loop
+        return False
+    return bool(task and task.cancelling())
