@@ -9,7 +9,7 @@ from seqctl.db.identity import StoreIdentity
 from seqctl.job import Job
 from seqctl.jobs.events import Event, Events
 from seqctl.jobs.row import JobRow
-from seqctl.policy.outcomes import Outcome, after_failure, is_final
+from seqctl.policy.outcomes import RELEASED, Outcome, after_failure, is_final
 from seqctl.work.attempt import Attempt
 
 # The attempt whose handler is running in this context, if its job has a dedupe key. See jobs/enqueue.py.
@@ -47,14 +47,16 @@ class JobAttempt(Attempt, kw_only=True):
         self.progress = fraction
 
     def detach(self, external_id: str) -> None:
-        if not self.aborted:
-            # Set here, and not only by the handler's result, so that a forgotten `return` does not delete the job.
-            self.outcome = Outcome("detached", external_id=external_id)
-            self.services.save_external_id(self.row, external_id)
+        # Set here, and not only by the handler's result, so that a forgotten `return` does not delete the job.
+        self.outcome = Outcome("detached", external_id=external_id)
+        self.services.save_external_id(self.row, external_id)
 
     def judge(self, error: BaseException) -> Outcome:
         offline = bool(self.row.requires_network) and not self.services.is_online()
         return after_failure(error, self.row.attempt, self.row.backoff(self.handler.backoff), offline=offline)
+
+    def after_recorded_timeout(self, timeout: Outcome) -> Outcome:
+        return RELEASED  # the store has counted the attempt, and set the time of the retry
 
     @property
     def may_have_failed_offline(self) -> bool:

@@ -29,7 +29,11 @@ class Attempt(Settlement, kw_only=True):
     executor: str | None = None  # set when it runs elsewhere than its handler's attempts usually do
     deadline: float = 0.0
     renewed_at: float = 0.0  # when its lease was last claimed or extended
-    aborted: bool = False  # it was told to stop, and its result is ignored
+    aborted: bool = False  # it was told to stop
+    overran: bool = False  # it gave up its slot, but kept its lease and its token for its code, which ran on
+    recorded_timeout: Outcome | None = None  # the failure that the store is told of while that code runs
+    may_give_up: bool = False  # its handler has asked whether it should stop, so a late return proves nothing
+    locks_row: bool = False  # a row check has locked its row
     on_abort: Callable[[], object] | None = None  # stops what the handler started, such as a command
     task: Any = None  # the asyncio task that runs it, kept so that it can be cancelled
     signal_event: threading.Event | None = None  # made on first use, since most handlers never ask
@@ -39,6 +43,7 @@ class Attempt(Settlement, kw_only=True):
         # Set before `aborted` is read. An abort does the two in the other order, so one always sees the other.
         self.started_at = monotonic()
         if self.aborted:
+            self.may_give_up = True  # so that this return is not taken for finished work
             return None
         try:
             self.payload = self.handler.decode(self.row.raw)
@@ -67,6 +72,10 @@ class Attempt(Settlement, kw_only=True):
             f"{self.handler.kind.noun.capitalize()} timed out after {self.timeout_ms:.0f}ms"
         )
 
+    def after_recorded_timeout(self, timeout: Outcome) -> Outcome:
+        """The outcome to settle when the code has ended without finishing the work."""
+        return timeout
+
     def escape_error(self) -> None:
         """Rewrite the outcome's error in ASCII, for a database whose encoding refused it."""
         error, traceback = (
@@ -94,6 +103,11 @@ class Attempt(Settlement, kw_only=True):
         return min(max(0.0, (self.deadline - monotonic()) * 1000), _LONGEST_REMAINING_MS)
 
     @property
+    def late_s(self) -> float:
+        """How long after its deadline it ended."""
+        return self.started_at + self.duration_s - self.deadline
+
+    @property
     def stopping(self) -> bool:
         return self.handler.is_stopping()
 
@@ -106,8 +120,8 @@ class Attempt(Settlement, kw_only=True):
 
     @property
     def exclusive(self) -> bool:
-        """Whether its outcome must wait for its code to end, even after a timeout, so that no retry overlaps."""
-        return False
+        """Whether even hung code must be gone before the work moves on, which takes a new process."""
+        return self.locks_row
 
     @property
     def hook_kills_workers(self) -> bool:

@@ -51,17 +51,20 @@ class Work(msgspec.Struct, Generic[Payload], eq=False):
     @property
     def signal(self) -> threading.Event:
         """Set when the attempt should stop: on timeout, removal or shutdown. Its result is then ignored."""
+        self._attempt.may_give_up = True
         signal: threading.Event = self._attempt.signal
         return signal
 
     @property
     def remaining_ms(self) -> float:
         """Time left before the timeout, and at most 24 days. Pass it on to network calls."""
+        self._attempt.may_give_up = True
         return float(self._attempt.remaining_ms)
 
     @property
     def stopping(self) -> bool:
         """True from the moment that the worker begins to shut down."""
+        self._attempt.may_give_up = True
         return bool(self._attempt.stopping)
 
     def __reduce__(self) -> tuple[Any, ...]:

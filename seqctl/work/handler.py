@@ -16,11 +16,13 @@ class WorkKind(NamedTuple):
     attempt_noun: str = "attempt"
     gave_up_word: str = "failed"
     renew_every_s: float = 30  # or every quarter of a lease, if that is shorter
+    gives_up_at_deadline: bool = True  # otherwise, after a last attempt's timeout, only once its code has ended
 
 
 # Renewal is also how a job's progress is saved, and how it learns that it was removed, so jobs renew often.
 JOBS = WorkKind("jobs", "job", renew_every_s=0.5)
-MESSAGES = WorkKind("messages", "message", "read", "dead")
+# A dead letter has no lease, so it could be requeued beside code that still runs.
+MESSAGES = WorkKind("messages", "message", "read", "dead", gives_up_at_deadline=False)
 SCHEDULES = WorkKind("schedules", "schedule")
 
 
