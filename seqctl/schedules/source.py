@@ -103,6 +103,12 @@ class ScheduleSource:
     def renew(self, held: Sequence[Attempt]) -> Sequence[Attempt]:
         return [tick for tick in held if not self._store.renew(tick.row, tick.handler.lease_ms)]
 
+    def record_timeouts(self, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+        return [t for t in attempts if not self._store.record_timeout(cast(Tick, t).row, t.outcome.error)]
+
+    def end_overruns(self, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+        return self.settle_and_claim(attempts, {}).refused
+
     def wait(self, wake_fd: int, timeout_s: float) -> None:
         events = select.poll()
         events.register(wake_fd, select.POLLIN)

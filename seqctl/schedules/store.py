@@ -87,6 +87,9 @@ class ScheduleStore:
         }
         return self._write("settle_tick", tick, next_run_at=next_run_at, **values)
 
+    def record_timeout(self, tick: TickRow, error: str | None) -> bool:
+        return self._write("record_timeout", tick, detail=error)
+
     def _write(self, name: str, tick: WorkRow, **values: Any) -> bool:
         return bool(self.db.rows(self._queries(name, name=tick.id, token=tick.token, **values)))
 

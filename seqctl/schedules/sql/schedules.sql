@@ -25,6 +25,12 @@ update seqctl.schedules set lease_until = :now + :lease where name = :name and c
 -- name: release_tick
 update seqctl.schedules set claims = claims + 1, lease_until = null where name = :name and claims = :token returning name;
 
+-- name: record_timeout
+-- The tick's code is still running, so it keeps its lease and its token.
+update seqctl.schedules set last_run_at = :now, last_outcome = 'failed', last_detail = :detail
+where name = :name and claims = :token
+returning name;
+
 -- name: settle_tick
 update seqctl.schedules
 set claims = claims + 1, lease_until = null, next_run_at = :next_run_at, last_run_at = :now,
