@@ -4,19 +4,26 @@ from hashlib import blake2s
 
 from seqctl.db.identity import StoreIdentity
 from seqctl.message import Message
+from seqctl.policy.crashes import CRASH_LIMIT, LOSS_LIMIT
 from seqctl.policy.ids import number_of
+from seqctl.policy.outcomes import Outcome, after_failure
 from seqctl.work.attempt import Attempt
 from seqctl.work.row import WorkRow
 
-_HOOK_TRIES = 3  # lost reads past a message's limit, after which its on_exhausted hook is taken for the cause
+_HOOK_TRIES = (
+    3  # losses after its handler stopped being run, at which its on_exhausted hook is taken for the cause
+)
 
 
 class MessageRow(WorkRow, frozen=True):
     """`attempt` is its read count."""
 
-    was_lost: int = 0  # its previous read ended without an answer
+    noted: int = 0  # this read is in its note
     created_at: float = 0  # in the backend's own unit
     due_at: int = 0  # when it had become visible, where the backend tells
+    lost_reads: int = 0  # earlier reads that ended with their worker, and do not count toward its limit
+    interruptions: int = 0  # the latest of those, in a row
+    last_error: str | None = None
 
 
 class MessageAttempt(Attempt, kw_only=True):
@@ -28,9 +35,14 @@ class MessageAttempt(Attempt, kw_only=True):
 
     begin = context
 
+    def judge(self, error: BaseException) -> Outcome:
+        return after_failure(error, self.row.attempt - self.row.lost_reads, self.handler.backoff)
+
     @property
     def hook_kills_workers(self) -> bool:
-        return bool(self.row.was_lost) and self.row.attempt > self.handler.backoff.max_attempts + _HOOK_TRIES
+        # At LOSS_LIMIT the handler has only just stopped being run, so the hook has not been tried yet.
+        losses = self.row.interruptions
+        return not self.started_at and losses >= CRASH_LIMIT + _HOOK_TRIES and losses != LOSS_LIMIT
 
     @property
     def idempotency_key(self) -> str:

@@ -64,6 +64,10 @@ class DeadLetters(ABC):
     def scan(self, scope: Scope) -> Iterator[Sequence[DeadLetter]]: ...
 
     @abstractmethod
+    def newest(self, limit: int) -> list[DeadLetter]:
+        """Those that died last, in any queue, the latest first. Their payloads may be left out."""
+
+    @abstractmethod
     def remove(self, scope: Scope) -> Iterator[int]: ...
 
     @abstractmethod

@@ -3,7 +3,9 @@
 The storage formats have no room for a lease, so a message's visible-at time carries what a worker needs:
 
 - Its last digits, with the read count, are the token of a read. Renewal keeps those digits.
-- It is odd after a read and even after a release, which tells a lost read from a failed one.
+- It is odd after a read and even after a release, which tells a move what seqctl's workers have in flight.
+
+What does not fit there is kept in notes: see notes.py.
 """
 
 import asyncio
@@ -21,12 +23,15 @@ from seqctl.message import Message
 from seqctl.messages.attempt import MessageRow
 from seqctl.messages.dead import DeadLetters
 from seqctl.messages.moves import Moves
+from seqctl.messages.notes import Notes
 from seqctl.options import Duration
 from seqctl.policy import consumers, options, payloads
 from seqctl.policy.text import storable
 from seqctl.work.context import NoAttempt
 
 ANY_TOKEN = -1
+# Held messages are looked for among this many of a queue's hidden ones, from those that will be visible soonest.
+MOST_HIDDEN = 5000
 
 
 class QueueStats(NamedTuple):
@@ -40,6 +45,16 @@ class Counts(NamedTuple):
     ready: int = 0
     oldest_ms: int | None = None
     dead: int = 0
+    retrying: int | None = (
+        0  # ready or hidden, after failing on a seqctl worker; None in a store without notes
+    )
+    # Hidden after a read that has no answer on record: in flight, or released by a program that keeps no notes.
+    held: int = 0
+
+
+class StoreWarning(NamedTuple):
+    text: str
+    command: str | None  # what mends it
 
 
 class Stored(NamedTuple):
@@ -55,6 +70,7 @@ class Read(NamedTuple):
     queue: str
     count: int  # type: ignore[assignment]
     visibility_us: int
+    unnoted: int = 2**31 - 1  # how many of a message's reads go without a note
     after: int = 0  # a hint: nothing became visible before this time
 
 
@@ -62,7 +78,8 @@ class Release(NamedTuple):
     token: int
     delay_us: int
     give_back: bool = False  # the read does not count; with no delay the message also keeps its place
-    was_lost: bool = False
+    error: str | None = None
+    survived: bool = False  # its handler ran to an end, which ends a run of lost reads
 
 
 class Changes(NamedTuple):
@@ -71,6 +88,7 @@ class Changes(NamedTuple):
     delete: Mapping[str, int] = {}
     release: Mapping[str, Release] = {}
     archive: Mapping[str, tuple[int, str]] = {}
+    noted: Sequence[str] = ()  # those to delete that may have a note
 
 
 def micros(name: str, ms: Duration) -> int:
@@ -93,6 +111,7 @@ class Driver(ABC):
     label: str
     dead: DeadLetters
     moves: Moves
+    notes: Notes
 
     def send(self, queue: str, payload: Any, *, delay_ms: Duration = 0, conn: Any = None) -> str:
         raws = [payloads.encode(payload, allow_nul=False)]
@@ -155,8 +174,8 @@ class Driver(ABC):
         """A quicker `insert` of one message on a caller's connection of this class, where there is one."""
         return None
 
-    def warnings(self) -> list[tuple[str, str]]:
-        """Settings of the store that can lose work, each with the command that mends it."""
+    def warnings(self) -> list[StoreWarning]:
+        """Settings of the store that lose work or stop it."""
         return []
 
     def peek(self, queue: str, limit: int) -> list[Stored]:

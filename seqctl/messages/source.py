@@ -7,12 +7,16 @@ from typing import cast
 from seqctl.db.identity import StoreIdentity
 from seqctl.messages.attempt import MessageAttempt, MessageRow
 from seqctl.messages.driver import Changes, Driver, Read, Release
-from seqctl.policy.crashes import POISON_CANDIDATE_FROM, gave_up
+from seqctl.policy.consumers import unnoted_reads
+from seqctl.policy.crashes import LOSS_LIMIT, POISON_CANDIDATE_FROM, gave_up, stays_candidate
 from seqctl.policy.outcomes import COMPLETED
 from seqctl.policy.pacing import ScanSchedule
+from seqctl.policy.text import storable
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 from seqctl.work.source import POLL_S, MaintenanceTask, Poll
+
+_PRUNE_EVERY_S = 5
 
 
 class MessageSource:
@@ -21,16 +25,22 @@ class MessageSource:
     The poller gets a connection of its own. Visibility timeouts are extended through `shared`.
     """
 
-    maintenance: Sequence[MaintenanceTask] = ()  # a lost message reappears by itself
-
     def __init__(self, shared: Driver, handlers: Sequence[Handler], slots: Mapping[str, int]) -> None:
         self.label = shared.label
         self.handlers = handlers
         self.slots = slots
+        self.maintenance: Sequence[MaintenanceTask] = [
+            MaintenanceTask(
+                "Pruning the notes on messages", shared.notes.prune, _PRUNE_EVERY_S, frees_work=False
+            )
+        ]
         self._shared = shared
         self._driver, self._wakeups = shared.listen(slots)
         self._identity: StoreIdentity | None = None
         self._by_queue = {handler.queue: handler for handler in handlers}
+        self._read_options = {
+            h.queue: (int(h.lease_ms * 1000), unnoted_reads(h.backoff.max_attempts)) for h in handlers
+        }
         self._due_at: dict[str, float] = {}  # queue -> when, on our clock, it has something to read
         self._heads: dict[str, int] = {}  # the same on the store's clock, as of the last scan
         self._cursors = dict.fromkeys(slots, 0)
@@ -47,7 +57,7 @@ class MessageSource:
             self._scan_heads()
         now = time.monotonic()
         reads = [
-            Read(queue, count, int(self._by_queue[queue].lease_ms * 1000), self._cursors[queue])
+            Read(queue, count, *self._read_options[queue], self._cursors[queue])
             for queue, count in wanted.items()
             if self._due_at.get(queue, now + 1) <= now
         ]
@@ -59,7 +69,7 @@ class MessageSource:
         self._advance(reads, rows)
         by_queue = self._by_queue
         claimed = [MessageAttempt(row=row, handler=by_queue[row.queue], identity=identity) for row in rows]
-        candidates = _check_earlier_reads([attempt for attempt in claimed if attempt.row.attempt > 1])
+        candidates = _check_earlier_reads([attempt for attempt in claimed if attempt.row.noted])
         refused = [] if len(changed) == len(finished) else _without(finished, set(changed))
         return Poll(claimed, refused, candidates, self._wait_s(wanted))
 
@@ -87,13 +97,15 @@ class MessageSource:
             elif outcome.kind == "failed":
                 archive[row.id] = (row.token, outcome.error or "")
             else:
-                # Keep the mark of an earlier crash, since the handler has not run to an end.
-                still_lost = outcome.kind == "released" and bool(row.was_lost)
                 release[row.id] = Release(
-                    row.token, int(outcome.delay_ms * 1000), outcome.kind != "retry", still_lost
+                    row.token,
+                    int(outcome.delay_ms * 1000),
+                    give_back=outcome.kind != "retry",
+                    error=outcome.error,
+                    survived=outcome.kind != "busy" and not stays_candidate(outcome),
                 )
                 self._schedule.outdated = True
-        return Changes(delete, release, archive)
+        return Changes(delete, release, archive, [a.row.id for a in finished if a.row.noted])
 
     def _advance(self, reads: Sequence[Read], rows: Sequence[MessageRow]) -> None:
         """Move the cursors, and note the queues that had fewer messages than were asked for."""
@@ -132,15 +144,19 @@ class MessageSource:
 def _check_earlier_reads(attempts: Sequence[MessageAttempt]) -> list[MessageAttempt]:
     """Give up on the messages that are past their limit, and return those that may be killing their workers.
 
-    The limit is checked before the handler runs, or a message that kills it would come back for ever.
+    Reads that were lost with a worker do not count, since any message that it held may have been the cause.
     """
     candidates = []
     for attempt in attempts:
         row, limit = attempt.row, attempt.handler.backoff.max_attempts
-        if row.attempt > limit:
-            why = "worker lost" if row.was_lost else "max reads"
-            attempt.outcome = gave_up(f"{why}: read {row.attempt - 1} times without being finished")
-        elif row.was_lost and row.attempt >= min(POISON_CANDIDATE_FROM + 1, limit):
+        unfinished = f"read {row.attempt - 1} times without being finished"
+        unfinished += f". The last error: {row.last_error}" if row.last_error else ""
+        if row.attempt - row.lost_reads > limit:
+            attempt.outcome = gave_up(storable(f"max reads: {unfinished}"))
+        elif row.interruptions >= LOSS_LIMIT:
+            attempt.outcome = gave_up(storable(f"worker lost: {unfinished}"))
+        # One loss is enough from its last read on, so that a deadly message ends as near to its limit as it can.
+        if row.interruptions >= (1 if row.attempt >= limit else POISON_CANDIDATE_FROM):
             candidates.append(attempt)
     return candidates
 

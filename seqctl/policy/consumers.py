@@ -40,3 +40,11 @@ def consumer_options(queue: str, given: Options) -> Options:
     options |= {"max_reads": given["max_attempts"]} if "max_attempts" in given else {}
     options |= given
     return options | {"max_attempts": options["max_reads"]}
+
+
+def unnoted_reads(max_reads: int) -> int:
+    """How many of a message's reads a worker does not note. A crash during one of those uses it up.
+
+    Noting the first would slow down every message, so that is done only where there are none to spare.
+    """
+    return 1 if max_reads > 2 else 0

@@ -42,6 +42,11 @@ def _load_scripts() -> dict[str, tuple[str, str]]:
 
 
 LOOKING_ACL = "+@read +@connection +@scripting +time +info"
+IS_CLUSTER = (
+    "is a Redis Cluster, where no message can be sent or read. "
+    "Point SEQ_REDIS_DSN at a Redis with cluster mode off, which may have replicas and Sentinel."
+)
+_CLUSTER = re.compile("no-cluster|in cluster mode|hash to the same slot")
 _SCRIPT_DENIED = re.compile("user executing the script|ACL failure in script")  # Redis 7.0; Valkey 8
 # Connection errors that waiting cannot mend. Sentinel's own refusal arrives inside a "no master found".
 _LOGIN_REFUSED = re.compile("CERTIFICATE_VERIFY_FAILED|Authentication")
@@ -149,6 +154,10 @@ class RedisClient:
                 f"{self.label} refused: {message}. Looking takes the ACL {LOOKING_ACL}, "
                 "and changing also +@write +@pubsub."
             )
+        if isinstance(error, redis.exceptions.ClusterError | redis.exceptions.AskError) or _CLUSTER.search(
+            message
+        ):
+            return StoreError(f"{self.label} {IS_CLUSTER}")
         if "unexpected symbol near '#'" in message:
             return StoreError(f"{self.label} is older than Redis 7. Upgrade it.")
         return StoreError(f"{self.label} refused: {message}.")

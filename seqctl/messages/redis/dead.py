@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from hashlib import sha1
+from heapq import nlargest
 from typing import Any
 from uuid import uuid4
 
 import msgspec
+from msgspec.structs import replace
 
 from seqctl.db.batches import MAX_BYTES, BatchSize
 from seqctl.db.database import Database, to_json
@@ -136,6 +138,14 @@ class RedisDeadLetters(DeadLetters):
             for letter in page:
                 seen.add(letter.number)
             yield page
+
+    def newest(self, limit: int) -> list[DeadLetter]:
+        letters = (
+            replace(parse_letter(queue, entry), raw=b"null")
+            for queue in self._client.queue_names()
+            for entry in self._client.script("dead_tail", queue, limit, MAX_BYTES)
+        )
+        return nlargest(limit, letters, key=lambda letter: letter.gave_up_at or 0)
 
     def _requeue(self, scope: Scope, step_us: float, to: str | None) -> Iterator[int]:
         def requeue(letter: DeadLetter, done: int) -> Action:

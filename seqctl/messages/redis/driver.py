@@ -1,6 +1,6 @@
 """Messages in Redis, under open-sequence's keys."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from secrets import token_hex
@@ -13,18 +13,23 @@ from seqctl.db.identity import StoreIdentity
 from seqctl.db.pauses import Pause
 from seqctl.errors import StoreError, UnreachableError
 from seqctl.messages.attempt import MessageRow
-from seqctl.messages.driver import ANY_TOKEN, Changes, Counts, Driver, Read, Stored
-from seqctl.messages.redis.client import RedisClient, RedisWakeups
+from seqctl.messages.driver import ANY_TOKEN, MOST_HIDDEN, Changes, Counts, Driver, Read, Stored, StoreWarning
+from seqctl.messages.redis.client import IS_CLUSTER, RedisClient, RedisWakeups
 from seqctl.messages.redis.dead import RedisDeadLetters
 from seqctl.messages.redis.file_load import RedisLoad
 from seqctl.messages.redis.ledger import RedisLedger
 from seqctl.messages.redis.moves import RedisMoves, parse_message
+from seqctl.messages.redis.notes import RedisNotes
 
 _BATCH = 1000  # Lua's unpack takes fewer than 8,000 values, and Redis serves nobody else meanwhile
 
 
 def _take(changes: Iterator[tuple[str, Any]]) -> dict[str, Any]:
     return dict(islice(changes, _BATCH))
+
+
+def _decode(lost_reads: int, interruptions: int, error: bytes | None) -> tuple[int, int, str | None]:
+    return lost_reads, interruptions, error.decode() if error else None
 
 
 class RedisDriver(Driver):
@@ -37,6 +42,7 @@ class RedisDriver(Driver):
         self.label = self._client.label
         self.dead = dead = RedisDeadLetters(self._client, RedisLedger(self._client, self.identity), rows_db)
         self.moves = RedisMoves(self._client, dead)
+        self.notes = RedisNotes(self._client)
 
     def identity(self) -> StoreIdentity:
         with self._client.errors():  # reading first serves a user who may not write
@@ -61,7 +67,8 @@ class RedisDriver(Driver):
         self, changes: Changes, reads: Sequence[Read], *, heed_pauses: bool = True
     ) -> tuple[list[str], list[MessageRow]]:
         releases = (
-            (id, (r.token, r.delay_us // 1000, r.give_back, r.was_lost)) for id, r in changes.release.items()
+            (id, (r.token, r.delay_us // 1000, r.give_back, r.error, r.survived))
+            for id, r in changes.release.items()
         )
         pending = (iter(changes.delete.items()), releases, iter(changes.archive.items()))
         left = max(map(len, changes))
@@ -70,14 +77,16 @@ class RedisDriver(Driver):
         while left > 0 or reads:
             left -= _BATCH
             reading = [] if left > 0 else reads
-            wanted = [(read.queue, min(read.count, _BATCH), read.visibility_us // 1000) for read in reading]
+            wanted = [(r.queue, min(r.count, _BATCH), r.visibility_us // 1000, r.unnoted) for r in reading]
             ids, rows = self._client.script(
                 "settle_and_read", to_json([*map(_take, pending), wanted, heed_pauses])
             )
             changed += ids.decode().split("\x1e") if ids else ()
             messages += [
-                MessageRow(id.decode(), queue.decode(), token, raw, reads_so_far, was_lost, created_at)
-                for id, queue, token, raw, reads_so_far, was_lost, created_at in rows
+                MessageRow(id.decode(), queue.decode(), token, raw, count, 1, created_at, 0, *_decode(*note))
+                if note
+                else MessageRow(id.decode(), queue.decode(), token, raw, count, 0, created_at)
+                for id, queue, token, raw, count, note, created_at in rows
             ]
             if reading:
                 # With no visibility timeout, another round would read the same messages again.
@@ -105,22 +114,11 @@ class RedisDriver(Driver):
         return len(deleted) + sum(int(self._client.script("drop_bodiless", *batch)) for batch in rest)
 
     def counts(self) -> dict[str, Counts]:
-        names, now = self._client.queue_names(), self._client.now() // 1000
-        with self._client.errors():
-            pipeline = self._client.redis.pipeline(transaction=False)
-            for name in names:
-                key = f"oseq:q:{name}"
-                pipeline.zcount(key, f"({now}", "+inf").zcount(key, "-inf", now).zrange(
-                    key, 0, 0, withscores=True
-                )
-                pipeline.llen(f"oseq:dead:{name}").llen(f"seqctl:kept:{name}")
-            replies = iter(pipeline.execute())
         counts = {}
-        for name in names:
-            hidden, ready, head, dead, kept = islice(replies, 5)
-            if hidden or ready or dead or kept:
-                oldest_ms = max(0, int(now - max(0, head[0][1]))) if ready and head else None
-                counts[name] = Counts(hidden + ready, ready, oldest_ms, dead + kept)
+        for name in self._client.queue_names():
+            hidden, ready, dead, retrying, held, age_ms = self._client.script("counts", name, MOST_HIDDEN)
+            if hidden or ready or dead:
+                counts[name] = Counts(hidden + ready, ready, age_ms if ready else None, dead, retrying, held)
         return counts
 
     def queues(self) -> list[str]:
@@ -190,24 +188,36 @@ class RedisDriver(Driver):
                 pauses[queue.decode()] = Pause(reason or None, int(until) * 1000 or None)
         return pauses
 
-    def warnings(self) -> list[tuple[str, str]]:
+    def warnings(self) -> list[StoreWarning]:
         # From INFO, because hosted Redis often denies CONFIG.
-        info: dict[str, Any] = {}
-        try:
-            with self._client.errors():
-                info = self._client.redis.info()
-        except UnreachableError:
-            raise
-        except StoreError:
-            return []
+        info = self._unless_denied(self._client.redis.info) or {}
+        if info.get("cluster_enabled"):
+            return [StoreWarning(f"{self.label} {IS_CLUSTER}", None)]
         found = []
         if not info.get("aof_enabled", True):
             risk = "Redis has no append-only file, so a crash loses every message since its last snapshot."
-            found.append((risk, f"{self._client.cli} config set appendonly yes"))
+            found.append(self._to_set(risk, "appendonly", "yes"))
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             risk = f"Redis silently evicts messages when it is full (maxmemory-policy {policy})."
-            found.append((risk, f"{self._client.cli} config set maxmemory-policy noeviction"))
+            found.append(self._to_set(risk, "maxmemory-policy", "noeviction"))
         return found
+
+    def _to_set(self, risk: str, setting: str, value: str) -> StoreWarning:
+        if self._unless_denied(lambda: self._client.redis.config_get(setting)):
+            return StoreWarning(risk, f"{self._client.cli} config set {setting} {value}")
+        advice = (
+            f"CONFIG is denied here, so set {setting} to {value} in redis.conf or your provider's console."
+        )
+        return StoreWarning(f"{risk} {advice}", None)
+
+    def _unless_denied(self, command: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
+        try:
+            with self._client.errors():
+                return command()
+        except UnreachableError:
+            raise
+        except StoreError:
+            return None
 
     def note_row_failures(self, fails_rows: Mapping[str, bool]) -> None:
         pairs = ((queue, int(fails)) for queue, fails in fails_rows.items())

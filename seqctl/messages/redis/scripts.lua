@@ -7,6 +7,10 @@
 --   oseq:dead:<queue>  list of JSON objects, oldest first
 --
 --   seqctl:store           hash: id, last_v1_message_id
+--   seqctl:notes:<queue>   hash: a message's id -> JSON {read_ct, in_flight, lost_reads, interruptions, error,
+--                          failed_at}
+--   seqctl:retrying:<queue>  sorted set of the ids that have failed and are not in flight, by the time of the failure
+--   seqctl:noted_queues    set of the queues that may have notes
 --   seqctl:kept:<queue>    while that list is being edited, its front part
 --   seqctl:outbox          hash: a batch that a move has taken -> JSON [target id, target label, time, queue, kind]
 --   seqctl:outbox:<batch>  list: its dead letters, or five values for each of its messages
@@ -76,6 +80,29 @@ local function is_json(text)
   return not bare:find('[^%s%d%[%]{}:,.eE+-]')
 end
 
+-- Notes are explained in messages/notes.py.
+local function note_of(queue, id)
+  local text = call('HGET', 'seqctl:notes:' .. queue, id)
+  return text and cjson.decode(text) or {read_ct = 0, in_flight = false, lost_reads = 0, interruptions = 0}
+end
+
+local function save_note(queue, id, note)
+  call('SADD', 'seqctl:noted_queues', queue)
+  call('HSET', 'seqctl:notes:' .. queue, id, cjson.encode(note))
+  if note.failed_at and not note.in_flight then
+    call('ZADD', 'seqctl:retrying:' .. queue, whole(note.failed_at), id)
+  else
+    call('ZREM', 'seqctl:retrying:' .. queue, id)
+  end
+end
+
+local function forget_notes(queue, ids)
+  if #ids == 0 or call('EXISTS', 'seqctl:notes:' .. queue) == 0 then return end
+  call('ZREM', 'seqctl:retrying:' .. queue, unpack(ids))
+  call('HDEL', 'seqctl:notes:' .. queue, unpack(ids))
+  if call('EXISTS', 'seqctl:notes:' .. queue) == 0 then call('SREM', 'seqctl:noted_queues', queue) end
+end
+
 local function bury(id, queue, reason)
   local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'payload', 'read_ct', 'created_at')
   local payload = fields[1] or 'null'
@@ -87,6 +114,7 @@ local function bury(id, queue, reason)
     .. iso(now) .. '"}')
   call('ZREM', 'oseq:q:' .. queue, id)
   call('DEL', 'oseq:m:' .. id)
+  forget_notes(queue, {id})
 end
 
 -- Up to `count` entries of a list, ending with the one that brings them to `budget` bytes.
@@ -150,8 +178,9 @@ end
 return {now, looked, messages}
 
 -- name: settle_and_read allow-oom
--- JSON: {id: token} to delete, {id: [token, delay, give back, lost]} to release, {id: [token, reason]} to
--- archive, [[queue, count, visibility]] to read, and whether to heed pauses. A token of -1 matches any.
+-- JSON: {id: token} to delete, {id: [token, delay, give back, error, survived]} to release,
+-- {id: [token, reason]} to archive, [[queue, count, visibility, unnoted reads]] to read, and whether to heed pauses.
+-- A token of -1 matches any.
 local delete, release, archive, reads, heed_pauses = unpack(cjson.decode(ARGV[2]))
 local changed, messages = {}, {}
 
@@ -165,6 +194,21 @@ local function held(id, given)
   end
 end
 
+local function count_lost(note, reads)
+  note.lost_reads, note.interruptions = note.lost_reads + reads, note.interruptions + reads
+end
+
+local function note_read(queue, id, count)
+  local note = note_of(queue, id)
+  if note.in_flight then
+    -- A first read is not noted. If the second is lost and the first never failed, that was most likely lost too.
+    count_lost(note, note.read_ct == 2 and not note.error and note.lost_reads == 0 and 2 or 1)
+  end
+  note.read_ct, note.in_flight = count, true
+  save_note(queue, id, note)
+  return {note.lost_reads, note.interruptions, note.error or false}
+end
+
 local doomed = {}
 for id, given in pairs(delete) do
   local queue = held(id, given)
@@ -176,19 +220,32 @@ end
 for queue, batch in pairs(doomed) do
   call('ZREM', 'oseq:q:' .. queue, unpack(batch.ids))
   call('DEL', unpack(batch.keys))
+  forget_notes(queue, batch.ids)
 end
 
 for id, change in pairs(release) do
   local queue, fields = held(id, change[1])
   if queue then
-    local due = now + change[2]
+    local due, count = now + change[2], tonumber(fields[2]) or 0
     if change[3] then
-      call('HSET', 'oseq:m:' .. id, 'read_ct', whole((tonumber(fields[2]) or 1) - 1))
+      count = math.max(0, count - 1)
+      call('HSET', 'oseq:m:' .. id, 'read_ct', whole(count))
       if change[2] == 0 then due = math.min(due, tonumber(fields[3]) or due) end
     end
-    -- Even, unless it stays marked as lost; rounded so that a delay is never cut short.
+    -- Even, and rounded so that a delay is never cut short.
     due = change[2] == 0 and due - due % 2 or due + due % 2
-    call('ZADD', 'oseq:q:' .. queue, whole(change[4] and due - 1 or due), id)
+    call('ZADD', 'oseq:q:' .. queue, whole(due), id)
+    if count == 0 then
+      forget_notes(queue, {id})
+    else
+      local note = note_of(queue, id)
+      -- A release by hand takes the message from its worker, whose read is then lost.
+      if note.in_flight and change[1] == -1 then count_lost(note, 1) end
+      if change[5] then note.interruptions = 0 end
+      if change[4] ~= cjson.null then note.error, note.failed_at = change[4], now end
+      note.read_ct, note.in_flight = count, false
+      save_note(queue, id, note)
+    end
   end
 end
 
@@ -211,9 +268,8 @@ for _, read in ipairs(reads) do
       if fields and fields[1] == queue then
         members[#members + 1] = score
         members[#members + 1] = id
-        local lost = count > 1 and call('ZSCORE', key, id) % 2 == 1
         messages[#messages + 1] = {id, queue, token(count, deadline, fields[3]), fields[2] or 'null', count,
-                                   lost and 1 or 0, tonumber(fields[3]) or 0}
+                                   count > read[4] and note_read(queue, id, count) or 0, tonumber(fields[3]) or 0}
       else
         bury(id, queue, 'corrupt: the body of this message is missing or damaged')
       end
@@ -231,6 +287,7 @@ for i = 2, #ARGV do
 end
 for _, queue in ipairs(#ids > 0 and call('SMEMBERS', 'oseq:queues') or {}) do
   dropped = dropped + call('ZREM', 'oseq:q:' .. queue, unpack(ids))
+  forget_notes(queue, ids)
 end
 return dropped
 
@@ -255,6 +312,45 @@ for i = 2, #ARGV do
 end
 return heads
 
+-- name: load_notes no-writes
+-- queue, ids... Leaves out a note whose message has gone.
+local found = {}
+for i = 3, #ARGV do
+  local text = call('HGET', 'seqctl:notes:' .. ARGV[2], ARGV[i])
+  if text and call('ZSCORE', 'oseq:q:' .. ARGV[2], ARGV[i]) then found[#found + 1] = {ARGV[i], text} end
+end
+return found
+
+-- name: prune_notes allow-oom
+-- queue, cursor, count. Returns the next cursor, and how many notes had no message.
+local page, gone = call('HSCAN', 'seqctl:notes:' .. ARGV[2], ARGV[3], 'COUNT', ARGV[4]), 0
+for i = 1, #page[2], 2 do
+  if not call('ZSCORE', 'oseq:q:' .. ARGV[2], page[2][i]) then
+    forget_notes(ARGV[2], {page[2][i]})
+    gone = gone + 1
+  end
+end
+return {page[1], gone}
+
+-- name: counts no-writes
+-- queue, how many hidden messages to look at. Returns the numbers hidden, ready, dead, retrying and held, and for how
+-- long the first has been visible.
+local queue, most = ARGV[2], tonumber(ARGV[3])
+local key, retrying_key, later = 'oseq:q:' .. queue, 'seqctl:retrying:' .. queue, '(' .. whole(now)
+local held = 0
+for _, id in ipairs(call('ZRANGE', key, later, '+inf', 'BYSCORE', 'LIMIT', 0, most)) do
+  local count = tonumber(redis.pcall('HGET', 'oseq:m:' .. id, 'read_ct')) or 0
+  local note = count > 0 and note_of(queue, id)
+  if note and (note.in_flight or note.read_ct ~= count) then held = held + 1 end
+end
+-- Notes that wait to be pruned are left out only while that is quick.
+local retrying = math.min(call('ZCARD', retrying_key), call('ZCARD', key))
+if retrying <= 4 * most then retrying = call('ZINTERCARD', 2, key, retrying_key) end
+local head = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or now
+return {call('ZCOUNT', key, later, '+inf'), call('ZCOUNT', key, '-inf', whole(now)),
+        call('LLEN', 'oseq:dead:' .. queue) + call('LLEN', 'seqctl:kept:' .. queue), retrying, held,
+        math.max(0, now - math.max(0, head))}
+
 -- name: dead_page no-writes
 -- queue, start, count, budget. Also returns how many entries have ever been taken out, which shifts the rest.
 local kept, start, count, budget = 'seqctl:kept:' .. ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
@@ -262,6 +358,18 @@ local in_front = call('LLEN', kept)
 local page = start < in_front and entries_within(kept, start, count, budget)
   or entries_within('oseq:dead:' .. ARGV[2], start - in_front, count, budget)
 return {tonumber(call('HGET', 'seqctl:taken', ARGV[2]) or 0), page}
+
+-- name: dead_tail no-writes
+-- queue, count, budget. The last entries, newest first.
+local entries, budget = {}, tonumber(ARGV[4])
+for _, key in ipairs({'oseq:dead:' .. ARGV[2], 'seqctl:kept:' .. ARGV[2]}) do
+  for back = 1, math.min(call('LLEN', key), ARGV[3] - #entries) do
+    if budget <= 0 then return entries end
+    entries[#entries + 1] = call('LINDEX', key, -back)
+    budget = budget - #entries[#entries]
+  end
+end
+return entries
 
 -- name: dead_front no-writes
 -- queue, count, budget. The entries that dead_edit will see next.
@@ -379,6 +487,7 @@ for i = 1, #members, 2 do
     call('RPUSH', outbox, id, fields[2] or '', fields[3] or '', members[i + 1], fields[4] or '')
     call('ZREM', key, id)
     call('DEL', 'oseq:m:' .. id)
+    forget_notes(queue, {id})
     taken, budget = taken + 1, budget - #(fields[2] or '')
     if budget <= 0 then break end
   end

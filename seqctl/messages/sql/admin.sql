@@ -69,6 +69,13 @@ where id = any(:ids) and {dead_in_scope} order by id;
 -- name: dead_by_id
 select {dead_columns} from seq.queue_dead where id = any(:ids) and {dead_in_scope} order by id;
 
+-- name: newest_dead report
+-- No index has dead_at, so this reads what `dead_counts` does. Only the rows that are kept are converted.
+select {dead_columns} from (
+    select id, queue, 'null' as payload, reason, created_at, dead_at, read_ct
+    from seq.queue_dead order by dead_at desc limit :limit) newest
+order by dead_at desc;
+
 -- name: dead_remove
 delete from seq.queue_dead where id = any(:ids) and {dead_in_scope}
 returning id, (date_part('epoch', least(greatest(dead_at, 'epoch'), '9999-12-30')) * 1000000)::bigint;

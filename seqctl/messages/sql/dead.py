@@ -56,6 +56,9 @@ class SqlDeadLetters(DeadLetters):
                 starmap(DeadLetter, self._db.rows(self._queries("dead_by_id", ids=ids, queue=scope.queue)))
             )
 
+    def newest(self, limit: int) -> list[DeadLetter]:
+        return list(starmap(DeadLetter, self._db.rows(self._queries("newest_dead", limit=limit))))
+
     def _requeue(self, scope: Scope, step_us: float, to: str | None) -> Iterator[int]:
         mark_requeued(self._rows_db, self, scope)
         done, longest = 0, MAX_DELAY_MS * 1000

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, starmap
+from operator import attrgetter
 from typing import Any, Self
 
 from seqctl.db import schema
@@ -16,18 +17,21 @@ from seqctl.db.pauses import Pause, Pauses
 from seqctl.db.producer import Producer
 from seqctl.db.queries import Rows, Statement
 from seqctl.messages.attempt import MessageRow
-from seqctl.messages.driver import Changes, Counts, Driver, Read, Stored
+from seqctl.messages.driver import MOST_HIDDEN, Changes, Counts, Driver, Read, Stored
 from seqctl.messages.sql.dead import SqlDeadLetters, spacing
 from seqctl.messages.sql.moves import SqlMoves
+from seqctl.messages.sql.notes import SqlNotes
 from seqctl.policy.ids import row_id
 
 _ROWS_PER_STATEMENT = 10_000
+_is_noted = attrgetter("noted")
 
 
 class SqlDriver(Driver):
     """`rows_db` is the database with the rows that consumers check, if that is another."""
 
     dead: SqlDeadLetters
+    notes: SqlNotes
 
     def __init__(
         self, db: Database, producer: Producer | None = None, rows_db: Database | None = None
@@ -35,7 +39,8 @@ class SqlDriver(Driver):
         self.db = db
         self.label = db.label
         self.dead = SqlDeadLetters(db, rows_db or db)
-        self.moves = SqlMoves(db, self.dead)
+        self.notes = SqlNotes(db)
+        self.moves = SqlMoves(db, self.dead, self.notes)
         self._producer = producer or Producer(db, "messages")
         self._queries = db.queries("messages")
         self._lock = [db.queries("db")("lock_for_claim")]
@@ -81,19 +86,34 @@ class SqlDriver(Driver):
         lock = self._lock if reads and heed_pauses else []
         query = self._queries.variant("read", optional=heed_pauses)
         reading = [
-            (query, {"queue": queue, "count": count, "visibility": visibility, "after": after})
-            for queue, count, visibility, after in reads
+            (
+                query,
+                {
+                    "queue": queue,
+                    "count": count,
+                    "visibility": visibility,
+                    "after": after,
+                    "unnoted": unnoted,
+                },
+            )
+            for queue, count, visibility, unnoted, after in reads
         ]
-        _, written, read = self.db.run_groups(lock, self._writes(changes), reading)
+        before, writes, after = self._writes(changes)
+        _, written, _, read = self.db.run_groups(lock + before, writes, after, reading)
         changed = [id for rows in written for (id,) in rows]
-        return changed, list(starmap(MessageRow, chain.from_iterable(read)))
+        messages = list(starmap(MessageRow, chain.from_iterable(read)))
+        return changed, self.notes.count_reads(messages) if any(map(_is_noted, messages)) else messages
 
-    def _writes(self, changes: Changes) -> list[Statement]:
-        queries, writes = self._queries, []
+    def _writes(self, changes: Changes) -> tuple[list[Statement], list[Statement], list[Statement]]:
+        """The statements that change messages, between those that keep their notes."""
+        queries, before, writes = self._queries, [], []
+        ended = [*changes.noted, *changes.archive]
         if changes.delete:
             writes.append(queries("delete", ids=changes.delete.keys(), tokens=changes.delete))
         if changes.release:
             releases = {id: release._asdict() for id, release in changes.release.items()}
+            before = self.notes.releasing(releases)
+            ended += [id for id, release in changes.release.items() if release.give_back]
             writes.append(queries("release", ids=releases.keys(), changes=releases))
         if changes.archive:
             deaths = {
@@ -102,7 +122,7 @@ class SqlDriver(Driver):
             writes += [
                 queries(name, ids=deaths.keys(), changes=deaths) for name in ("copy_to_dead", "archive")
             ]
-        return writes
+        return before, writes, self.notes.forgetting(ended) if ended else []
 
     def renew(self, held: Mapping[str, int], visibility_us: int) -> set[str]:
         fence = {"ids": held.keys(), "tokens": held}
@@ -119,12 +139,20 @@ class SqlDriver(Driver):
         return [str(number) for number in map(row_id, ids) if number is not None]
 
     def discard(self, ids: Sequence[str]) -> int:
-        return len(self.db.rows(self._queries("discard", ids=list(map(int, ids)))))
+        discard = self._queries("discard", ids=list(map(int, ids)))
+        return len(self.db.run(discard, *self.notes.forgetting(ids))[0])
 
     def counts(self) -> dict[str, Counts]:
         live, dead = self.db.run(self._queries("counts"), self._queries("dead_counts"))
+        retrying, held = self.notes.counts(MOST_HIDDEN)
         counts = {
-            queue: Counts(hidden + ready, ready, max(0, age // 1000) if ready else None)
+            queue: Counts(
+                depth=hidden + ready,
+                ready=ready,
+                oldest_ms=max(0, age // 1000) if ready else None,
+                retrying=None if retrying is None else min(retrying.get(queue, 0), hidden + ready),
+                held=min(held.get(queue, 0), hidden),
+            )
             for queue, hidden, ready, age in live
         }
         return counts | {queue: counts.get(queue, Counts())._replace(dead=count) for queue, count in dead}

@@ -1,8 +1,11 @@
 -- Sending, reading and settling messages, in open-sequence's tables.
 --
--- Those tables have no room for a fencing token, so a read's token is made of what they do have:
---     read_ct * 100000 + the last five digits of visible_at in microseconds
+-- Those tables have no room for a fencing token, so a read's token is made of what they do have: the read count, and
+-- the last five digits of visible_at in microseconds.
 -- :tokens and :changes are JSON objects by id, and :ids has the same ids. A token of -1 matches any.
+
+-- name: token
+read_ct * 100000::bigint + date_part('microseconds', visible_at)::bigint % 100000
 
 -- name: send_one
 -- This and `send` also run on callers' connections. db/notifications.py explains the lock around pg_notify.
@@ -28,10 +31,11 @@ returning cast(id as text),
 
 -- name: read
 -- Ordered by visible_at alone, which is all that queue_ready_idx offers. MATERIALIZED, or a nested loop could run the
--- locking scan again and take more than :count. The new visible_at is odd, which marks a read. It is 3 modulo 4 if
--- the old one was odd too, which means that the previous read was never answered.
+-- locking scan again and take more than :count. The new visible_at is odd, which marks a read. A message that has had
+-- :unnoted reads is only hidden, at a time that is 3 modulo 4. `count_reads` then counts the read along with its note.
 with picked as materialized (
-    select ctid as place, (date_part('epoch', greatest(visible_at, 'epoch')) * 1000000)::bigint as due_at
+    select ctid as place, read_ct >= :unnoted as noted,
+           (date_part('epoch', greatest(visible_at, 'epoch')) * 1000000)::bigint as due_at
     from seq.queue_messages
     where queue = :queue and visible_at <= timestamptz 'epoch' + :now * interval '1 microsecond'
       and visible_at >= case when :after::bigint > 0 then timestamptz 'epoch' + :after * interval '1 microsecond' else '-infinity' end
@@ -39,36 +43,35 @@ with picked as materialized (
     order by visible_at limit :count
     for update skip locked
 ), leased as (
-    select place, due_at, (select (:now + :visibility) / 4 * 4 - 3) as hidden_until from picked
+    select place, noted, due_at, (select (:now + :visibility) / 4 * 4 - 3) as hidden_until from picked
 )
 update seq.queue_messages m
-set read_ct = read_ct + 1,
-    visible_at = timestamptz 'epoch' + (hidden_until + case when read_ct > 0 then due_at % 2 * 2 else 0 end) * interval '1 microsecond'
+set read_ct = read_ct + (not noted)::integer,
+    visible_at = timestamptz 'epoch' + (hidden_until + 2 * noted::integer) * interval '1 microsecond'
 from leased where m.ctid = leased.place
-returning id::text, queue, read_ct * 100000::bigint + date_part('microseconds', visible_at)::bigint % 100000,
-          convert_to(payload::text, 'UTF8'), read_ct, read_ct > 1 and due_at % 2 = 1,
+returning id::text, queue, {token},
+          convert_to(payload::text, 'UTF8'), read_ct, noted,
           date_part('epoch', created_at), due_at;
 
 -- name: delete
 delete from seq.queue_messages
 where id = any(:ids)
-  and (:tokens::jsonb ->> id::text)::bigint = read_ct * 100000::bigint + date_part('microseconds', visible_at)::bigint % 100000
+  and (:tokens::jsonb ->> id::text)::bigint = {token}
 returning id::text;
 
 -- name: release
--- The new visible_at is even, unless the message stays marked as lost. One that is given back with no delay returns
--- to its place in the queue.
+-- The new visible_at is even. A message that is given back with no delay returns to its place in the queue.
 update seq.queue_messages m
 set (read_ct, visible_at) = (
     select m.read_ct - c.give_back::integer,
            timestamptz 'epoch' + interval '1 microsecond' * (
                case when c.give_back and c.delay_us = 0 and created < :now - 2 then created else :now + c.delay_us end
-               / 2 * 2 - c.was_lost::integer)
-    from jsonb_to_record(:changes::jsonb -> m.id::text) as c (delay_us bigint, give_back boolean, was_lost boolean),
+               / 2 * 2)
+    from jsonb_to_record(:changes::jsonb -> m.id::text) as c (delay_us bigint, give_back boolean),
          cast(date_part('epoch', least(greatest(m.created_at, 'epoch'), '9999-12-30')) * 1000000 as bigint) as created)
 where id = any(:ids)
   and (:changes::jsonb -> id::text ->> 'token')::bigint
-      in (-1, read_ct * 100000::bigint + date_part('microseconds', visible_at)::bigint % 100000)
+      in (-1, {token})
 returning id::text;
 
 -- name: copy_to_dead
@@ -81,7 +84,7 @@ with gone as (
     delete from seq.queue_messages
     where id = any(:ids)
       and (:changes::jsonb -> id::text ->> 'token')::bigint
-          in (-1, read_ct * 100000::bigint + date_part('microseconds', visible_at)::bigint % 100000)
+          in (-1, {token})
     returning *
 ), kept as (
     insert into seq.queue_dead (id, queue, payload, read_ct, reason, created_at, dead_at)
@@ -102,13 +105,13 @@ set visible_at = visible_at + interval '100 ms' * (
 where ctid = any(array(
     select ctid from seq.queue_messages
     where id = any(:ids)
-      and (:tokens::jsonb ->> id::text)::bigint = read_ct * 100000::bigint + date_part('microseconds', visible_at)::bigint % 100000
+      and (:tokens::jsonb ->> id::text)::bigint = {token}
     for update skip locked));
 
 -- name: still_held
 select id::text from seq.queue_messages
 where id = any(:ids)
-  and (:tokens::jsonb ->> id::text)::bigint = read_ct * 100000::bigint + date_part('microseconds', visible_at)::bigint % 100000;
+  and (:tokens::jsonb ->> id::text)::bigint = {token};
 
 -- name: heads
 -- The head scan: the store's time, and the earliest visible_at of each of these queues that is not paused.

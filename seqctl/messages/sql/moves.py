@@ -10,11 +10,13 @@ from seqctl.db.queries import Rows
 from seqctl.messages.dead import DeadLetter
 from seqctl.messages.moves import BATCH_SIZE, Moves, MovingMessage, OutgoingBatch, Target
 from seqctl.messages.sql.dead import SqlDeadLetters
+from seqctl.messages.sql.notes import SqlNotes
 from seqctl.records import Origin
 
 
 class SqlMoves(Moves):
-    def __init__(self, db: Database, dead: SqlDeadLetters) -> None:
+    def __init__(self, db: Database, dead: SqlDeadLetters, notes: SqlNotes) -> None:
+        self._notes = notes
         self._db = db
         self._dead = dead
         self._queries = db.queries("messages")
@@ -24,7 +26,8 @@ class SqlMoves(Moves):
         batch = uuid4().hex
         params |= {"ids": ids, "batch": batch, "target_id": target.id, "target_label": target.label}
         statements = (self._queries(name, **params) for name in (f"copy_{kind}_to_outbox", f"take_{kind}"))
-        return batch, len(self._db.run(*statements)[1])
+        forgetting = self._notes.forgetting(ids) if kind == "messages" else []
+        return batch, len(self._db.run(*statements, *forgetting)[1])
 
     def take_messages(self, queue: str, target: Target, most: int, *, in_flight: bool) -> Iterator[str]:
         def sizes(limit: int) -> Rows:

@@ -117,7 +117,7 @@ def test_each_outcome(app, settings_for, kind):
         assert app.driver.stats() == []
 
 
-def test_a_message_that_was_lost_on_every_read_dies_without_running(app, settings_for, kind):
+def test_a_message_whose_reads_others_have_used_up_dies_without_running(app, settings_for, kind):
     ran, exhausted = [], []
     app.consumer("q", max_reads=2, on_exhausted=lambda m, error: exhausted.append(m.payload))(ran.append)
     with Harness(app, **settings_for(kind)) as harness:
@@ -127,7 +127,7 @@ def test_a_message_that_was_lost_on_every_read_dies_without_running(app, setting
             harness.clock.advance(1000)
         harness.run()
         assert (ran, exhausted) == ([], ["poison"])
-        assert harness.dead_letters()[0]["reason"].startswith("worker lost: read 2 times")
+        assert harness.dead_letters()[0]["reason"].startswith("max reads: read 2 times")
         list(app.driver.dead.retry(scope_of(letters(app.driver))))
         harness.run()
         assert [message.read_count for message in ran] == [1]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from seqctl import InvalidInputError
-from seqctl.messages.driver import Changes, Read, Release
+from seqctl.messages.driver import Changes, Counts, Read, Release
 from seqctl.policy.backoff import MAX_DELAY_MS
 from tests.support.letters import letters, live_payloads, read_rows
 
@@ -32,11 +32,11 @@ def test_release_keeps_the_id_and_the_read_count(driver, clock):
 
 def test_an_unanswered_message_is_back_at_its_deadline(driver, clock):
     id = driver.send("q", 1)
-    assert [m.was_lost for m in read_rows(driver, "q", 200)] == [0]
+    driver.read("q", 200)
     clock.advance(198)
     assert driver.read("q") == []
     clock.advance(2)
-    assert [(m.id, m.attempt, bool(m.was_lost)) for m in read_rows(driver, "q")] == [(id, 2, True)]
+    assert [(m.id, m.read_count) for m in driver.read("q")] == [(id, 2)]
 
 
 def test_a_delay_ends_exactly_on_time(driver, clock):
@@ -96,7 +96,7 @@ def test_batches_larger_than_one_round_trip(driver):
     assert driver.release_many(ids[:1100], 60_000) == 1100
     assert driver.archive_many(ids[1000:2100], "bulk") == 1100
     assert driver.delete_many(ids[1500:]) == 500
-    assert driver.counts()["q"] == (1000, 0, None, 1100)
+    assert driver.counts()["q"] == Counts(depth=1000, dead=1100)
     assert driver.send_many("q", []) == []
     assert driver.delete_many([]) == driver.release_many([]) == driver.archive_many([], "none") == 0
 
@@ -174,7 +174,7 @@ def test_a_read_that_is_given_back_does_not_count_and_keeps_its_place(driver, cl
         clock.advance(10)
     [message] = read_rows(driver, "q")
     driver.settle_and_read(Changes(release={message.id: Release(message.token, 0, give_back=True)}), [])
-    assert [(m.raw, m.attempt, m.was_lost) for m in read_rows(driver, "q")] == [(b'"first"', 1, 0)]
+    assert [(m.raw, m.attempt) for m in read_rows(driver, "q")] == [(b'"first"', 1)]
 
 
 def test_a_pause_stops_workers_but_not_a_read_by_hand(driver, clock):

@@ -29,7 +29,7 @@ def test_postgres_buffers(open_driver, postgres_dsn, backlog_in):
     def costs():
         held = {m.id: m.token for m in driver.settle_and_read(Changes(), [Read("q", 10, 10**7)])[1]}
         return [
-            buffers(conn, driver, "read", queue="q", count=10, visibility=10**7, after=0),
+            buffers(conn, driver, "read", queue="q", count=10, visibility=10**7, unnoted=1, after=0),
             buffers(conn, driver, "message_sizes", queue="q", after=0, limit=64),
             buffers(conn, driver, "heads", queues=["q"]),
             buffers(conn, driver, "delete", ids=list(held), tokens=held),
