@@ -8,7 +8,7 @@ A note goes with its message. Other programs delete messages too, so workers als
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -31,6 +31,13 @@ class Notes(ABC):
     @abstractmethod
     def retrying(self, queue: str, limit: int) -> list[Note]:
         """The messages that have failed and wait for their next read, the latest failure first."""
+
+    @abstractmethod
+    def record_failures(self, failures: Mapping[str, tuple[int, str]]) -> set[str]:
+        """Answer reads, by id, with a token and an error, but leave the messages as they are.
+
+        Returns the ids whose token still holds.
+        """
 
     @abstractmethod
     def prune(self) -> bool:

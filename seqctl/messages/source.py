@@ -73,6 +73,15 @@ class MessageSource:
         refused = [] if len(changed) == len(finished) else _without(finished, set(changed))
         return Poll(claimed, refused, candidates, self._wait_s(wanted))
 
+    def record_timeouts(self, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+        failures = {a.row.id: (a.row.token, a.outcome.error or "") for a in attempts}
+        return _without(attempts, self._driver.notes.record_failures(failures))
+
+    def end_overruns(self, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+        changes = self._changes(cast(Sequence[MessageAttempt], attempts))
+        changed, _ = self._driver.settle_and_read(changes._replace(noted=list(changes.delete)), [])
+        return _without(attempts, set(changed))
+
     def _scan_heads(self) -> None:
         began = time.monotonic()
         store_now, self._heads = self._driver.heads(list(self.slots))

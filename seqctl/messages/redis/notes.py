@@ -1,7 +1,8 @@
 """Notes on messages, in Redis."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from seqctl.db.parameters import to_json
 from seqctl.messages.notes import Note, Notes
 from seqctl.messages.redis.client import RedisClient
 from seqctl.policy import payloads
@@ -41,6 +42,9 @@ class RedisNotes(Notes):
         with self._client.errors():
             ids = self._client.redis.zrange(f"seqctl:retrying:{queue}", 0, limit + _PAGE, desc=True)
         return [note for note in self._load(queue, ids) if not note.in_flight][:limit]
+
+    def record_failures(self, failures: Mapping[str, tuple[int, str]]) -> set[str]:
+        return {id.decode() for id in self._client.script("record_failures", to_json(failures))}
 
     def prune(self) -> bool:
         with self._client.errors():

@@ -62,6 +62,13 @@ local function token(reads, score, created_at)
   return (tonumber(created_at) or 0) % 1e7 * 1e8 + (tonumber(reads) or 0) * 100 + math.floor(score) % 100
 end
 
+-- The message's queue, fields and score, if `given` is still its token. A token of -1 matches any.
+local function holding(id, given)
+  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'read_ct', 'created_at')
+  local score = fields[1] and call('ZSCORE', 'oseq:q:' .. fields[1], id)
+  if score and (given == -1 or given == token(fields[2], score, fields[3])) then return fields[1], fields, score end
+end
+
 local function iso(ms)  -- Lua in Redis has no os.date
   local days = math.floor(ms / 86400000) + 719468
   local era, day = math.floor(days / 146097), days % 146097
@@ -180,18 +187,13 @@ return {now, looked, messages}
 -- name: settle_and_read allow-oom
 -- JSON: {id: token} to delete, {id: [token, delay, give back, error, survived]} to release,
 -- {id: [token, reason]} to archive, [[queue, count, visibility, unnoted reads]] to read, and whether to heed pauses.
--- A token of -1 matches any.
 local delete, release, archive, reads, heed_pauses = unpack(cjson.decode(ARGV[2]))
 local changed, messages = {}, {}
 
--- The message's queue and fields, if `given` is still its token.
 local function held(id, given)
-  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'read_ct', 'created_at')
-  local score = fields[1] and call('ZSCORE', 'oseq:q:' .. fields[1], id)
-  if score and (given == -1 or given == token(fields[2], score, fields[3])) then
-    changed[#changed + 1] = id
-    return fields[1], fields
-  end
+  local queue, fields = holding(id, given)
+  if queue then changed[#changed + 1] = id end
+  return queue, fields
 end
 
 local function count_lost(note, reads)
@@ -295,10 +297,9 @@ return dropped
 -- visibility, JSON {id: token}. Moves by whole tenths of a second, which keeps the token.
 local kept = {}
 for id, given in pairs(cjson.decode(ARGV[3])) do
-  local fields = redis.pcall('HMGET', 'oseq:m:' .. id, 'queue', 'read_ct', 'created_at')
-  local score = fields[1] and call('ZSCORE', 'oseq:q:' .. fields[1], id)
-  if score and given == token(fields[2], score, fields[3]) then
-    call('ZADD', 'oseq:q:' .. fields[1], whole(score + math.ceil((now + ARGV[2] - score) / 100) * 100), id)
+  local queue, _, score = holding(id, given)
+  if queue then
+    call('ZADD', 'oseq:q:' .. queue, whole(score + math.ceil((now + ARGV[2] - score) / 100) * 100), id)
     kept[#kept + 1] = id
   end
 end
@@ -320,6 +321,20 @@ for i = 3, #ARGV do
   if text and call('ZSCORE', 'oseq:q:' .. ARGV[2], ARGV[i]) then found[#found + 1] = {ARGV[i], text} end
 end
 return found
+
+-- name: record_failures allow-oom
+-- JSON {id: [token, error]}. Returns the ids whose token holds.
+local kept = {}
+for id, failure in pairs(cjson.decode(ARGV[2])) do
+  local queue, fields = holding(id, failure[1])
+  if queue then
+    local note = note_of(queue, id)
+    note.read_ct, note.in_flight, note.error, note.failed_at = tonumber(fields[2]), false, failure[2], now
+    save_note(queue, id, note)
+    kept[#kept + 1] = id
+  end
+end
+return kept
 
 -- name: prune_notes allow-oom
 -- queue, cursor, count. Returns the next cursor, and how many notes had no message.

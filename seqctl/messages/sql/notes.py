@@ -1,6 +1,6 @@
 """Notes on messages, in Postgres and SQLite."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -8,6 +8,7 @@ import msgspec
 from seqctl.db.database import Database
 from seqctl.db.queries import Rows, Statement
 from seqctl.messages.attempt import MessageRow
+from seqctl.messages.driver import Release
 from seqctl.messages.notes import Note, Notes
 
 _PRUNE_PAGE = 2000
@@ -38,6 +39,13 @@ class SqlNotes(Notes):
         if not self._may():
             return []
         return _notes(self._db.rows(self._queries("retrying_notes", queue=queue, limit=limit)))
+
+    def record_failures(self, failures: Mapping[str, tuple[int, str]]) -> set[str]:
+        changes = {id: Release(token, 0, error=error)._asdict() for id, (token, error) in failures.items()}
+        return {
+            str(id)
+            for (id,) in self._db.rows(self._queries("note_releases", ids=changes.keys(), changes=changes))
+        }
 
     def prune(self) -> bool:
         page = self._db.rows(self._queries("note_ids", after=self._pruned_to, limit=_PRUNE_PAGE))

@@ -38,6 +38,7 @@ where true
 on conflict (id) do update
 set read_ct = excluded.read_ct, in_flight = 0, lost_reads = excluded.lost_reads, interruptions = excluded.interruptions,
     error = excluded.error, failed_at = excluded.failed_at
+returning id
 
 -- name: note_releases
 -- Runs before `release`, and locks the messages so that both find the same tokens.
