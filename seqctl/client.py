@@ -70,7 +70,7 @@ class Client:
     def _checked(
         self, type: str, raws: Sequence[bytes], values: Sequence[Any], options: Mapping[str, Any]
     ) -> NewJobs:
-        jobs = new_jobs(type, self._route(type), raws, values, options)
+        jobs = new_jobs(type, self._route(type), raws, values, options, self.settings.name)
         if function := self.registry.jobs.get(type):
             function.check(raws, f"job type {type!r}", values)
         return jobs
@@ -99,7 +99,8 @@ class Client:
                 raw = payloads.encode(payload)
                 if function:
                     function.check([raw], f"job type {type!r}", [payload])
-                return insert(conn, raw)
+                if id := insert(conn, raw):
+                    return id
         return self.enqueue(self.new_job(type, payload, options), conn).ids[0]
 
     def _prepare_job(
@@ -109,7 +110,7 @@ class Client:
 
         `kind` is the class of the caller's connection, and stands in for it in the plan.
         """
-        jobs = new_jobs(type, self._route(type), [b""], (), options)
+        jobs = new_jobs(type, self._route(type), [b""], (), options, self.settings.name)
         return self.stores.job_producer.prepare(self.plan(jobs, kind), kind)
 
     async def aenqueue(self, jobs: NewJobs, conn: Any = None) -> Enqueued:
@@ -158,7 +159,8 @@ class Client:
             raw = payloads.encode(payload, allow_nul=False)
             if consumer := self.registry.consumers.get(queue):
                 consumer.function.check([raw], f"the consumer of {queue!r}", [payload])
-            return insert(conn, raw)
+            if id := insert(conn, raw):
+                return id
         return self.send(self.new_message(queue, payload, delay_ms), conn)[0]
 
     def _prepare_message(self, queue: str, delay_ms: Duration, kind: Any) -> PreparedInsert | None:
@@ -175,7 +177,7 @@ class Client:
 
     def fail(self, id: str, external_id: str | None, error: BaseException, *, online: bool) -> bool:
         def judge(row: JobRow) -> Outcome:
-            declared = self.stores.job_store().types.all().get(row.type)  # by the worker that detached it
+            declared = self.stores.job_store().types.of_job(row.queue, row.type)
             backoff = row.backoff(declared.backoff if declared else Backoff())
             return after_failure(
                 error, row.attempt, backoff, offline=bool(row.requires_network) and not online

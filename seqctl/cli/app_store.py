@@ -1,4 +1,4 @@
-"""Refusing to act on one store when the user's `App(...)` names another.
+"""Refusing to act on one store when the user's `App(...)` names another, and taking the name that it gives.
 
 Most commands do not import the app, which may be slow or broken just when they are needed. So the arguments of its
 `App(...)` are read from its source.
@@ -7,7 +7,7 @@ Most commands do not import the app, which may be slow or broken just when they 
 import ast
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ def refuse_other_store(settings: Settings, flags: Mapping[str, Any], *, may_impo
     if not settings.app:
         return
     try:
-        arguments = _arguments(settings)
+        arguments = _arguments(settings, _NAMES_A_STORE)
     except InvalidInputError:  # a malformed name stops the worker, but need not stop a look at the store
         return
     except _ComputedError:
@@ -44,6 +44,13 @@ def refuse_other_store(settings: Settings, flags: Mapping[str, Any], *, may_impo
     elif arguments is None and may_import and (app := _imported(settings)):
         app.configure(**{name: value for name, value in flags.items() if name in _POSITIONAL})
         refuse_mismatch(settings, app.settings)
+
+
+def name_in_source(settings: Settings) -> str | None:
+    """The `name` that `App(...)` is given, if its source shows that. Workers use it, so commands must too."""
+    with suppress(InvalidInputError, _ComputedError):
+        return ((settings.app and _arguments(settings, ["name"])) or {}).get("name")
+    return None
 
 
 def refuse_mismatch(settings: Settings, of_app: Settings) -> None:
@@ -74,8 +81,8 @@ def _imported(settings: Settings) -> App | None:
     return app if isinstance(app, App) else None
 
 
-def _arguments(settings: Settings) -> dict[str, Any] | None:
-    """What `attribute = App(...)` says of the store. None if the source has no such line."""
+def _arguments(settings: Settings, wanted: Sequence[str]) -> dict[str, Any] | None:
+    """These arguments of `attribute = App(...)`. None if the source has no such line."""
     module, attribute = split_spec(settings.app or "")
     path = Path(*module.split("."))
     folders = [Path.cwd(), *([settings.path.parent] if settings.path else [])]
@@ -88,7 +95,7 @@ def _arguments(settings: Settings) -> dict[str, Any] | None:
             nodes = dict(zip(_POSITIONAL, call.args, strict=False)) | {k.arg: k.value for k in call.keywords}
             if None in nodes:  # **options
                 raise _ComputedError
-            values = {name: _value(nodes[name], names) for name in _NAMES_A_STORE if name in nodes}
+            values = {name: _value(nodes[name], names) for name in wanted if name in nodes}
             return {name: value for name, value in values.items() if value is not None}
     return None
 

@@ -10,7 +10,7 @@ import tomli_w
 import typer
 
 from seqctl.cli import flags, output
-from seqctl.cli.app_store import refuse_other_store
+from seqctl.cli.app_store import name_in_source, refuse_other_store
 from seqctl.db import dsn, schema
 from seqctl.errors import InvalidInputError, MissingTablesError
 from seqctl.handlers.loading import split_spec
@@ -20,6 +20,20 @@ from seqctl.stores import Stores
 commands = flags.new_app()
 
 EMBEDDED_DSN = "sqlite:///seqctl.db"
+_COMMON_FOLDERS = (
+    "app",
+    "backend",
+    "code",
+    "config",
+    "current",
+    "etc",
+    "project",
+    "root",
+    "seqctl",
+    "src",
+    "srv",
+    "workspace",
+)
 
 
 def template(name: str) -> str:
@@ -46,7 +60,8 @@ def init(
 ) -> None:
     """Write seqctl.toml, and create or upgrade the tables.
 
-    With no store set, it makes an embedded SQLite one. It overwrites no file, and writes no password.
+    With no store set, it makes an embedded SQLite one. It names the app after its folder. It overwrites no file,
+    and writes no password.
     Stop the workers of 0.1.0 before an upgrade.
 
     Example:
@@ -79,6 +94,8 @@ def init(
         settings = replace(settings, db_dsn=f"sqlite:///{path.absolute().parent / 'seqctl.db'}")
     is_new = starter is not None and not starter[0].exists()
     refuse_other_store(settings, flags.given.settings, may_import=not is_new)
+    if name := name_in_source(settings) or _project_name(path.absolute().parent):
+        saved = {"name": name, **saved}
     stores = Stores(settings)
     flags.announce(stores)
     changed = stores.prepare(upgrade=True)
@@ -90,14 +107,23 @@ def init(
         return
     tables = "Created or upgraded the tables." if changed else "The tables are up to date."
     output.show([*(f"Wrote {name}." for name in written), *[tables] * bool(stores.db)])
-    for name in given.keys() - saved.keys():
-        output.hint(f"The DSN has a password, so it is not saved. Export it as {VARIABLES[name]}.")
+    for unsaved in given.keys() - saved.keys():
+        output.hint(f"The DSN has a password, so it is not saved. Export it as {VARIABLES[unsaved]}.")
+    if str(path) in written and not name:
+        output.hint(f'Add name = "..." to {path}, so that this app is told apart from others in its store.')
     if str(path) not in written and given:
         output.hint(f"{path} exists, so it is unchanged. Edit it to keep these flags.")
     first = 'seqctl jobs add hello \'{"name": "world"}\', then ' * bool(
         starter and str(starter[0]) in written
     )
     output.hint(f"Next: {first}seqctl worker" if settings.app else "Next: seqctl worker --help")
+
+
+def _project_name(folder: Path) -> str | None:
+    """The folder's name, unless unrelated apps would share it, or one app would get another with each release."""
+    name = folder.name
+    is_own = name.lower() not in _COMMON_FOLDERS and any(map(str.isalpha, name)) and name.isprintable()
+    return name[:128] if is_own else None
 
 
 def _has_password(text: str) -> bool:

@@ -17,8 +17,8 @@ from seqctl.db.queries import Query, Rows
 from seqctl.errors import InvalidInputError, MissingTablesError
 
 T = TypeVar("T")
-# Takes a connection and an encoded payload, and returns the new id.
-PreparedInsert = Callable[[Any, bytes], str]
+# Takes a connection and an encoded payload, and returns the new id, or None if it stored nothing.
+PreparedInsert = Callable[[Any, bytes], str | None]
 
 # The classes that hold a transaction. Pools, engines and cursors do not.
 _CONNECTION_CLASSES = ("connection", "connectionproxy", "session", "databasewrapper")
@@ -188,16 +188,17 @@ def prepare(db: Database, plan: Plan[Any], kind: type) -> PreparedInsert | None:
     template = [None if value is None else str(value) for value in bound]  # text is the cheapest to send
     place = query.names.index("payload")
 
-    def insert(conn: Any, raw: bytes) -> str:
+    def insert(conn: Any, raw: bytes) -> str | None:
         if vendor:
             _check(db, conn, adapter)
         values = template.copy()
         values[place] = raw.decode()
         try:
-            return run(conn, query, values)[0][0]  # type: ignore[no-any-return]
+            rows = run(conn, query, values)
         except Exception as error:
             _explain_schema_error(db, error)
             raise
+        return rows[0][0] if rows else None
 
     return insert
 

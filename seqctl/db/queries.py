@@ -104,8 +104,13 @@ class Queries:
     def build(self, name: str, blocks: Mapping[str, str] = {}, *, optional: bool = True) -> Query:
         """Compile a statement. `blocks` gives the text of any `{name}` that is not in the files."""
         text = self.texts[name] if optional else re.sub(r".*-- optional\n", "", self.texts[name])
-        text = _BLOCK.sub(lambda match: blocks.get(match[1]) or self.text(match[1]), _without_comments(text))
-        return Query(text, self.dialect, name=name, report=name in self._reports)
+        return Query(self._filled(text, blocks), self.dialect, name=name, report=name in self._reports)
+
+    def _filled(self, text: str, blocks: Mapping[str, str]) -> str:
+        def block(match: re.Match[str]) -> str:
+            return blocks.get(match[1]) or self._filled(self.texts[match[1]], blocks)
+
+        return _BLOCK.sub(block, _without_comments(text))
 
     def variant(self, name: str, *, optional: bool) -> Query:
         """The statement with or without its optional lines."""

@@ -1,12 +1,19 @@
-"""Each job type's queue, limits and retry policy, as workers record them for each other and for producers."""
+"""What workers say about their job types, and what is in force as a result. `deploys.py` gets from one to the other."""
 
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
 
 from seqctl.db.database import Database
+from seqctl.db.declarations import Declared, live_declarations
+from seqctl.db.queries import Rows, Statement
 from seqctl.policy import payloads
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.options import backoff_of, check_all
 from seqctl.policy.rate import RateLimit, Starts
+from seqctl.work.handler import JOBS
 
 
 class Limits(NamedTuple):
@@ -15,11 +22,42 @@ class Limits(NamedTuple):
     starts: Starts  # those that count against the rate
 
 
-class Declaration(NamedTuple):
+class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one worker's code and settings say about one type. It is stored as JSON."""
+
     queue: str
     concurrency: int | None = None
     rate: RateLimit | None = None
     backoff: Backoff = Backoff()
+    receipts: bool = True
+    keep_result_ms: float | None = None
+    serves: tuple[str, ...] = ()  # the queues in which this worker takes the type's jobs
+    by_flags: bool = False  # it runs `--exec` or `--http`, and knows nothing of the app's code
+
+
+class Declarer(NamedTuple):
+    """A live worker, and its declaration of one type."""
+
+    worker: str
+    says: Declaration
+    stopping: bool
+
+
+class TypeRecord(NamedTuple):
+    """What is in force for one type of one app."""
+
+    type: str
+    app: str
+    queue: str  # where a producer that names no queue puts its jobs
+    concurrency: int | None = None
+    rate: RateLimit | None = None
+    backoff: Backoff = Backoff()
+    receipts: bool = True
+    keep_result_ms: float | None = None
+    queues: tuple[str, ...] = ()  # every queue that it has been declared in, in that order
+    is_first: bool = True  # no other app had declared the type before
+    by_flags: bool = False
+    revision: int = 0
 
 
 def _rate(most: int | None, per_ms: int | None) -> RateLimit | None:
@@ -34,39 +72,99 @@ def read_limits(
     )
 
 
+def count_running(active: Rows, apps: Mapping[str, str]) -> Counter[str]:
+    """From the rows of `count_active`, the jobs of each type that count against the limit of its app in `apps`."""
+    running: Counter[str] = Counter()
+    for type, app, count in active:
+        if app in (None, apps.get(type)):
+            running[type] += count
+    return running
+
+
+def declarers(declared: Sequence[Declared]) -> dict[tuple[str, str], list[Declarer]]:
+    """By type and app, and then in the order in which the workers started."""
+    decoded = {body: msgspec.json.decode(body, type=Declaration) for body in {each.body for each in declared}}
+    found: dict[tuple[str, str], list[Declarer]] = {}
+    for each in declared:
+        declarer = Declarer(each.worker, decoded[each.body], bool(each.stopping))
+        found.setdefault((each.name, each.app), []).append(declarer)
+    return found
+
+
+def _record(row: tuple[Any, ...]) -> TypeRecord:
+    type, app, queue, concurrency, most, per_ms, backoff, receipts, keep_ms, queues, *flags, revision = row
+    return TypeRecord(
+        type,
+        app,
+        queue,
+        concurrency,
+        _rate(most, per_ms),
+        backoff_of(check_all(payloads.decode(backoff), Backoff._fields)),
+        bool(receipts),
+        keep_ms,
+        tuple(payloads.decode(queues)),
+        bool(flags[0]),
+        bool(flags[1]),
+        revision,
+    )
+
+
+def record_for(records: Sequence[TypeRecord], queue: str, type: str) -> TypeRecord | None:
+    """The record that governs a job. A job does not say which app it belongs to, so its queue has to."""
+    of_type = [record for record in records if record.type == type]
+    return max(of_type, key=lambda r: (r.queue == queue, queue in r.queues, r.is_first), default=None)
+
+
 class JobTypes:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._queries = db.queries("jobs")
 
-    def all(self) -> dict[str, Declaration]:
-        return {
-            type: Declaration(
-                queue,
-                concurrency,
-                _rate(most, per_ms),
-                backoff_of(check_all(payloads.decode(backoff), Backoff._fields)),
-            )
-            for type, queue, concurrency, most, per_ms, backoff in self._db.rows(self._queries("types"))
-        }
+    def records(self) -> list[TypeRecord]:
+        """By type, then app."""
+        return list(map(_record, self._db.rows(self._queries("types"))))
+
+    def all(self) -> dict[str, TypeRecord]:
+        return {record.type: record for record in self.records()}
+
+    def of_job(self, queue: str, type: str) -> TypeRecord | None:
+        return record_for(self.records(), queue, type)
+
+    def receipt_options(self, queue: str, type: str) -> tuple[bool, float | None]:
+        """Whether such a job leaves a receipt, and for how long its result is kept."""
+        record = self.of_job(queue, type) or TypeRecord(type, "", queue)
+        return record.receipts, record.keep_result_ms
+
+    def declarers(self) -> dict[tuple[str, str], list[Declarer]]:
+        """The live workers that declare each type of each app."""
+        return declarers(live_declarations(self._db, JOBS.name))
 
     def queues(self) -> set[str]:
         """The queues in which a worker has handled jobs."""
-        return {declaration.queue for declaration in self.all().values()}
+        return {queue for record in self.records() for queue in record.queues}
 
-    def limits(self, type: str) -> Limits | None:
-        return next((read_limits(*row) for row in self._db.rows(self._queries("limits", type=type))), None)
+    def limits(self, type: str, app: str = "default") -> Limits | None:
+        rows = self._db.rows(self._queries("limits", type=type, app=app))
+        return next((read_limits(*row) for row in rows), None)
 
-    def declare(self, type: str, declaration: Declaration) -> None:
-        queue, concurrency, rate, backoff = declaration
-        self._db.run(
-            self._queries(
-                "declare_type",
-                type=type,
-                queue=queue,
-                concurrency=concurrency,
-                rate_max=rate and rate.max,
-                rate_per_ms=rate and round(rate.per_ms),
-                backoff=backoff._asdict() | {"delays_ms": backoff.delays_ms or None},
-            )
-        )
+    def running(self, type: str, app: str) -> int:
+        """The jobs that count against the type's concurrency, which detached ones do not."""
+        return count_running(self._db.rows(self._queries("count_active", types=[type])), {type: app})[type]
+
+    def has_keyed_jobs(self, queue: str, type: str) -> bool:
+        """Whether a pending or active job of this type in this queue has an order key or a dedupe key."""
+        return bool(self._db.rows(self._queries("has_keyed_jobs", queue=queue, type=type)))
+
+    def has_unfinished_jobs(self, queue: str, type: str) -> bool:
+        unkeyed = self._queries("has_unfinished_jobs", queue=queue, type=type)
+        return bool(self._db.rows(unkeyed)) or self.has_keyed_jobs(queue, type)
+
+    def statement(self, name: str, record: TypeRecord) -> Statement:
+        """`add_type` or `update_type`, for this record."""
+        rate, backoff = record.rate, record.backoff
+        columns = record._asdict() | {
+            "rate_max": rate and rate.max,
+            "rate_per_ms": rate and rate.per_ms,
+            "backoff": backoff._asdict() | {"delays_ms": backoff.delays_ms or None},
+        }
+        return self._queries(name, **columns)

@@ -10,12 +10,13 @@ import msgspec
 from seqctl.db.batches import by_weight
 from seqctl.db.database import Plan
 from seqctl.db.parameters import Payloads, to_json
-from seqctl.db.queries import Queries, Statement
+from seqctl.db.queries import Queries, Rows, Statement
 from seqctl.errors import InvalidInputError
 from seqctl.jobs.attempt import JobAttempt, running_with_dedupe_key
 from seqctl.jobs.partitions import partition_hint
 from seqctl.policy import options
 from seqctl.policy.units import format_duration
+from seqctl.settings import UNNAMED
 
 # The options that differ from call to call, and so are never cached.
 KEYS = frozenset(("order_key", "dedupe_key"))
@@ -38,11 +39,16 @@ class Enqueued(msgspec.Struct, gc=False):
 
 
 def new_jobs(
-    type: str, route: str | None, raws: Sequence[bytes], values: Sequence[Any], given: Mapping[str, Any]
+    type: str,
+    route: str | None,
+    raws: Sequence[bytes],
+    values: Sequence[Any],
+    given: Mapping[str, Any],
+    app: str = UNNAMED,
 ) -> NewJobs:
-    """`route` is the queue if the options name none. None leaves it to the store, where workers record each type's."""
+    """`route` is the type's queue, if the producer's own handlers or settings name one. `app` is the producer's."""
     if KEYS.isdisjoint(given):
-        return NewJobs(shared_params(type, route, given), raws, values)
+        return NewJobs(shared_params(type, route, app, given), raws, values)
     rest = dict(given)
     order_key, dedupe_key = rest.pop("order_key", None), rest.pop("dedupe_key", None)
     if dedupe_key is not None:
@@ -52,7 +58,11 @@ def new_jobs(
                 "One dedupe_key for many payloads would keep only the first. Enqueue them singly."
             )
     return NewJobs(
-        shared_params(type, route, rest), raws, values, _order_keys(order_key, values or raws), dedupe_key
+        shared_params(type, route, app, rest),
+        raws,
+        values,
+        _order_keys(order_key, values or raws),
+        dedupe_key,
     )
 
 
@@ -64,19 +74,19 @@ def _order_keys(order_key: object, values: Sequence[Any]) -> list[str] | None:
     return None if order_key is None else [options.check("order_key", order_key)] * len(values)
 
 
-def shared_params(type: str, route: str | None, given: Mapping[str, Any]) -> Mapping[str, Any]:
+def shared_params(type: str, route: str | None, app: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
     """The checked options, but for the keys, as parameters of the statements in enqueue.sql.
 
     Programs repeat the same few, and checking them anew would be much of an enqueue's time, so they are cached.
     """
     try:
-        return _shared_params(type, route, **given)
+        return _shared_params(type, route, app, **given)
     except TypeError:  # a value that cannot be hashed, such as a list of delays
-        return _shared_params.__wrapped__(type, route, **given)
+        return _shared_params.__wrapped__(type, route, app, **given)
 
 
 @lru_cache(maxsize=512, typed=True)
-def _shared_params(type: str, route: str | None, /, **unchecked: Any) -> Mapping[str, Any]:
+def _shared_params(type: str, route: str | None, app: str, /, **unchecked: Any) -> Mapping[str, Any]:
     given = options.check_all(unchecked, options.ENQUEUE)
     if "ttl_ms" in given and given["ttl_ms"] <= given.get("delay_ms", 0):
         raise InvalidInputError(
@@ -85,9 +95,13 @@ def _shared_params(type: str, route: str | None, /, **unchecked: Any) -> Mapping
         )
     overrides = {name: given[name] for name in given if name in options.OVERRIDES}
     priority, network = given.get("priority", 0), int(given.get("requires_network", True))
+    # While versions of a named app differ on a type's queue, the store says which to use. An unnamed app keeps to its
+    # own, because the other may belong to another app.
+    is_final = "queue" in given or (route is not None and app == UNNAMED)
     return {
         "type": (type := options.check("type", type)),
         "queue": given.get("queue", route),
+        "app": None if is_final else app,
         "priority": priority,
         "requires_network": network,
         "delay": int(given.get("delay_ms", 0) * 1000),
@@ -107,17 +121,24 @@ def plan_enqueue(queries: Queries, jobs: NewJobs, notify_lock: int | None) -> Pl
         params |= {"hint": "", "state": "new", "order_key": jobs.order_keys[0]}
     if len(jobs.raws) != 1:
         results = yield _batches(queries, jobs, params)
+        if not all(results):
+            (apps,) = yield [queries("apps_in_doubt", **params)]
+            raise _in_doubt(params["type"], apps)
         queue = next((queue for rows in results for _, queue, _ in rows), None)
         return Enqueued([id for rows in results for id, _, _ in rows], queue)
     params["payload"], params["dedupe_key"] = jobs.raws[0].decode(), jobs.dedupe_key
     if params["queue"] and not (jobs.order_keys or jobs.dedupe_key or params["ttl"] or params["overrides"]):
-        (((id, queue, _),),) = yield [queries("enqueue_plain", **params)]
+        (((id, queue, _),),) = yield [
+            (queries.variant("enqueue_plain", optional=bool(params["app"])), params)
+        ]
         return Enqueued([id], queue)
     insert = queries.variant("enqueue_one", optional=jobs.dedupe_key is not None), params
     statements: list[Statement] = [insert]
     while True:
         for id, queue, _ in (yield statements)[-1]:
             return Enqueued([id], queue)
+        if params["queue"] is None and (apps := (yield [queries("apps_in_doubt", **params)])[0]):
+            raise _in_doubt(params["type"], apps)
         # A job has the dedupe key. If it has finished by now, nothing is found here and we insert again.
         (holders,) = yield [queries("find_duplicate", **params, running_id=_id_of_command(params["type"]))]
         for id, token, gives_way in holders:
@@ -129,6 +150,14 @@ def plan_enqueue(queries: Queries, jobs: NewJobs, notify_lock: int | None) -> Pl
             statements = (
                 [insert] if is_free else [queries("free_dedupe_key", id=int(id), token=token), insert]
             )
+
+
+def _in_doubt(type: str, apps: Rows) -> InvalidInputError:
+    choices = ", ".join(f"{app} in {queue!r}" for app, queue in apps)
+    return InvalidInputError(
+        f"Several apps have the type {type!r}: {choices}. "
+        "Name the queue with queue= or -q, or set name in seqctl.toml to one of those apps."
+    )
 
 
 def _id_of_command(type: str) -> str | None:

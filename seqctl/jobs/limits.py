@@ -7,7 +7,7 @@ from typing import NamedTuple
 from seqctl.db.database import Database
 from seqctl.db.parameters import to_json
 from seqctl.jobs.claims import Claims, in_order
-from seqctl.jobs.declarations import Limits, read_limits
+from seqctl.jobs.declarations import Limits, count_running, read_limits
 from seqctl.jobs.planner import Claim
 from seqctl.jobs.row import JobRow
 from seqctl.policy import rate
@@ -32,12 +32,13 @@ def claim_within_limits(
     with db.transaction() as run:
         _, locked, active, [(now,)] = run(
             claims.lock,
-            queries("lock_limits", types=types),
+            queries("lock_limits", types=types, worker=claims.worker),
             queries("count_active", types=[type for type in types if limited[type] is not None]),
             db.queries("db")("now"),
         )
-        limits = {type: read_limits(*columns) for type, *columns in locked}
-        running: Counter[str] = Counter(dict(active))
+        limits = {type: read_limits(*columns) for type, _, *columns in locked}
+        apps = {type: app for type, app, *_ in locked}
+        running = count_running(active, apps)
         room = {type: _room(limits[type], running[type], now) if type in limits else 0 for type in types}
         has_rates = any(limit.rate for limit in limits.values())
         statements = [claims.statement(claim, room) for claim in planned]
@@ -50,9 +51,8 @@ def claim_within_limits(
                     limits[type] = limit._replace(
                         starts=rate.record(limit.starts, limit.rate, now, taken[type])
                     )
-                    records.append(
-                        queries("record_starts", type=type, starts=to_json(limits[type].starts).decode())
-                    )
+                    starts = to_json(limits[type].starts).decode()
+                    records.append(queries("record_starts", type=type, app=apps[type], starts=starts))
             run(*records, commit=True)
     return LimitedClaim(rows, {t: _blocked_until(limits.get(t), now) for t in types if taken[t] >= room[t]})
 

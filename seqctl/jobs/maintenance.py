@@ -1,68 +1,61 @@
-"""What every worker does for its job queues besides claiming: recovery, expiry, routing and retention."""
+"""What every worker does for its job queues besides claiming: recovery, expiry, routing, retention and the like."""
 
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
-from seqctl.db.batches import in_batches
+from seqctl.db.batches import in_batches, in_pages
+from seqctl.db.queries import Rows
 from seqctl.errors import LockedError
-from seqctl.jobs.store import JobStore, OrderKey
+from seqctl.jobs.deploys import WorkerTypes
+from seqctl.jobs.moving import Move
+from seqctl.jobs.store import JobStore
 from seqctl.policy.crashes import after_job_lost
 from seqctl.policy.options import Options
 from seqctl.policy.outcomes import Outcome
 from seqctl.policy.text import plural
+from seqctl.settings import UNNAMED
 from seqctl.work.row import Settlement
 from seqctl.work.source import MaintenanceTask
 
 _OFTEN_S = 0.5
 _SELDOM_S = 5
-
-
-def route_jobs(store: JobStore, routes: Mapping[str, str], *, thorough: bool = False) -> int:
-    """Move pending jobs to their type's queue. Unless `thorough`, it misses those parked behind an order key."""
-    moved, queries = 0, store.queries
-    for type, queue, wrong_queue in set(
-        store.db.rows(queries("unrouted", types=list(routes), thorough=thorough))
-    ):
-        after = 0
-        while queue == routes[type] and (
-            rows := store.db.rows(queries("unrouted_jobs", type=type, queue=wrong_queue, after=after))
-        ):
-            keys = {OrderKey(wrong_queue, key) for _, key in rows if key is not None}
-            ids = [id for id, _ in rows]
-            # A caller's open transaction may have one of their dedupe keys. The next pass then tries again.
-            with suppress(LockedError):
-                moved += len(store.change(keys, queries("route", ids=ids, queue=queue), wait=False))
-            after = ids[-1]
-    return moved
+_KEYS_PER_RUN = 2000
 
 
 class JobMaintenance:
-    """`routes` gives the queue of each type that the worker handles, and `queues` the settings of those queues."""
+    """`store` has connections of its own. `queues` gives the settings of each queue that the worker serves."""
 
     def __init__(
         self,
         store: JobStore,
-        routes: Mapping[str, str],
+        types: WorkerTypes,
         queues: Mapping[str, Options],
         warn: Callable[[str, str], None],  # takes an event and a text for the log
     ) -> None:
         self._store = store
-        self._routes = routes
+        self._types = types
         self._queues = queues
         self._warn = warn
+        self._checked_keys_to = dict.fromkeys(queues, "")
 
     def tasks(self, lease_ms: float) -> list[MaintenanceTask]:
         return [
+            MaintenanceTask("declarations", self._types.keep_in_force, _OFTEN_S, frees_work=False),
             MaintenanceTask("expiry", self.expire, _OFTEN_S),
             # Nobody can renew a lease while the store is away, so afterwards they get a whole lease to do it.
             MaintenanceTask("recovery", self.recover, _OFTEN_S, wait_after_outage_s=lease_ms / 1000),
             MaintenanceTask("routing", self.route, _SELDOM_S),
+            MaintenanceTask("order keys", self.free_stranded_keys, _SELDOM_S),
             MaintenanceTask("retention", self.drop_old_failures, _SELDOM_S, frees_work=False),
         ]
+
+    def close(self) -> None:
+        self._store.db.close()
 
     def expire(self) -> bool:
         """Delete pending jobs whose ttl has ended, for a short while, so that the other tasks get their turn."""
@@ -79,7 +72,8 @@ class JobMaintenance:
     def recover(self) -> bool:
         """Take back jobs whose lease has ended. No attempt is used, but a job that keeps being lost fails."""
         store = self._store
-        found = store.db.rows(store.queries("lost_jobs", queues=list(self._queues), types=list(self._routes)))
+        types = [record.type for record in self._types.records]
+        found = store.db.rows(store.queries("lost_jobs", queues=list(self._queues), types=types))
         lost = {id: (token, was_stopping) for id, token, was_stopping in found}
         recovered: Counter[str] = Counter()
         for rows in store.rows_to_end(list(lost), ["active"], "failed"):
@@ -101,7 +95,42 @@ class JobMaintenance:
         return bool(recovered)
 
     def route(self) -> bool:
-        return bool(route_jobs(self._store, self._routes))
+        """Bring in the jobs that were enqueued before any worker had declared their type, and so have no queue yet."""
+        store, moved = self._store, 0
+        # A producer that has no name cannot say whose job it is, so it goes to the first app with that type.
+        queues = {
+            (record.type, app): record.queues[0]
+            for record in self._types.records
+            for app in {record.app, UNNAMED}
+            if record.queues[0] != "default" and (app != UNNAMED or record.is_first)
+        }
+        waiting = store.queries("unrouted_types", types=[{"type": type, "app": app} for type, app in queues])
+        for type, app in store.db.rows(waiting) if queues else ():
+            move = Move(store, queues[type, app], lambda id: True, wait=False)
+            for page in in_pages(partial(self._unrouted, type, app)):
+                # A caller's open transaction may have one of their dedupe keys. The next pass then tries again.
+                with suppress(LockedError):
+                    moved += move.batch([id for (id,) in page]).moved
+        return bool(moved)
+
+    def _unrouted(self, type: str, app: str, after: int, limit: int) -> Rows:
+        page = self._store.queries("unrouted_jobs", type=type, app=app, after=after, limit=limit)
+        return self._store.db.rows(page)
+
+    def free_stranded_keys(self) -> bool:
+        """Elect a holder for keys whose own was deleted by hand. Each run goes on from where the last one stopped."""
+        store, more = self._store, False
+        for queue, after in self._checked_keys_to.items():
+            keys = store.db.rows(store.queries("waiting_keys", queue=queue, after=after, limit=_KEYS_PER_RUN))
+            at_end = len(keys) < _KEYS_PER_RUN
+            self._checked_keys_to[queue] = "" if at_end else keys[-1][0]
+            stranded = {id: key for key, id in keys if id is not None}
+            if freed := len(store.admit({queue: stranded})) if stranded else 0:
+                self._warn(
+                    "recovered", f"freed {plural(freed, 'order key')} whose first job had been deleted"
+                )
+            more |= bool(freed) or (at_end and bool(after))
+        return more
 
     def drop_old_failures(self) -> bool:
         store = self._store

@@ -1,7 +1,7 @@
 """Job queues as a source of work."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -10,52 +10,49 @@ from seqctl.db.notifications import JOBS_CHANNEL
 from seqctl.errors import StoreError
 from seqctl.jobs.attempt import JobAttempt, Services
 from seqctl.jobs.claims import Claims, in_order
-from seqctl.jobs.declarations import Declaration
 from seqctl.jobs.limits import claim_within_limits
-from seqctl.jobs.maintenance import JobMaintenance, route_jobs
+from seqctl.jobs.maintenance import JobMaintenance
 from seqctl.jobs.network import Network
 from seqctl.jobs.partitions import Route
 from seqctl.jobs.planner import Claim, Planner
 from seqctl.jobs.row import JobRow
 from seqctl.jobs.store import JobStore
 from seqctl.policy.crashes import POISON_CANDIDATE_FROM
-from seqctl.policy.options import Options
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 from seqctl.work.source import MaintenanceTask, Poll
 
 
 class JobSource:
-    """The poller and maintenance each get a connection of their own. Leases are renewed through `shared`."""
+    """The poller gets a connection of its own. Leases are renewed through `shared`.
+
+    There is a handler for each type in each queue where the worker serves it.
+    """
 
     def __init__(
         self,
         shared: JobStore,
         handlers: Sequence[Handler],
         slots: Mapping[str, int],
-        queue_settings: Mapping[str, Options],
+        maintenance: JobMaintenance,
         worker_id: str,
         network: Network,
-        warn: Callable[[str, str], None],
     ) -> None:
-        routes, lease_ms = {handler.name: handler.queue for handler in handlers}, handlers[0].lease_ms
-        served = [Route(handler.queue, handler.name) for handler in handlers]
+        served, lease_ms = [Route(handler.queue, handler.name) for handler in handlers], handlers[0].lease_ms
         self.label = shared.db.label
         self.handlers = handlers
         self.slots = slots
+        self.maintenance: Sequence[MaintenanceTask] = maintenance.tasks(lease_ms)
         self._shared = shared
         self._store = JobStore(shared.db.separate(), shared.events)
-        self._maintenance_store = JobStore(shared.db.separate(), shared.events)
-        self.maintenance: Sequence[MaintenanceTask] = JobMaintenance(
-            self._maintenance_store, routes, queue_settings, warn
-        ).tasks(lease_ms)
+        self._maintenance = maintenance
         self._wakeups = self._store.db.listen(JOBS_CHANNEL, slots)
         sends_keys = any("http" in handler.options for handler in handlers)
         self._claims = Claims(self._store.db, served, worker_id, lease_ms, with_times=sends_keys)
         self._planner = Planner(served, shared.db.clock)
         self._network = network
-        self._by_type = {handler.name: handler for handler in handlers}
-        self._services: Services | None = None  # set once the types are declared
+        self._by_queue = {queue: {h.name: h for h in handlers if h.queue == queue} for queue in slots}
+        self._services: Services | None = None  # set before the first claim
 
     def settle_and_claim(self, finished: Sequence[Attempt], wanted: Mapping[str, int]) -> Poll:
         try:
@@ -87,24 +84,17 @@ class JobSource:
             rows += batch
         if settled.elected:
             planner.elected(settled.elected, rows)
-        by_type = self._by_type
-        claimed = [JobAttempt(row=row, handler=by_type[row.type], services=services) for row in rows]
+        handlers = self._by_queue
+        claimed = [
+            JobAttempt(row=row, handler=handlers[row.queue][row.type], services=services) for row in rows
+        ]
         candidates = [attempt for attempt in claimed if attempt.row.interruptions >= POISON_CANDIDATE_FROM]
         refused = cast(Sequence[Attempt], settled.refused)
         return Poll(claimed, refused, candidates, planner.wait_s(wanted, online=online))
 
     def _start(self) -> Services:
-        """Record this worker's types, and bring over the jobs that wait in another queue, before the first claim."""
-        types, moved = self._store.types, {}
-        known = types.all()
-        for type, handler in self._by_type.items():
-            limits = handler.options.get("concurrency"), handler.options.get("rate")
-            if known.get(type) != (declaration := Declaration(handler.queue, *limits, handler.backoff)):
-                types.declare(type, declaration)
-            if type not in known or known[type].queue != handler.queue:
-                moved[type] = handler.queue
-        if moved:
-            route_jobs(self._store, moved, thorough=True)
+        """Bring in the unrouted jobs before the first claim, or later jobs of their keys would overtake them."""
+        self._maintenance.route()
         self._services = Services(
             self._store.events,
             read_identity(self._store.db),
@@ -168,4 +158,4 @@ class JobSource:
 
     def close(self) -> None:
         self._store.db.close()
-        self._maintenance_store.db.close()
+        self._maintenance.close()

@@ -1,5 +1,7 @@
 """A rolling rate limit, kept as a short log of recent starts."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 Starts = list[tuple[int, int]]  # (time in microseconds, how many started then), oldest first
@@ -12,6 +14,14 @@ class RateLimit(NamedTuple):
 
     max: int
     per_ms: float
+
+
+def strictest(rates: Sequence[RateLimit]) -> RateLimit | None:
+    """One rate that keeps within all of these: the smallest burst, as often as each of them allows it."""
+    if not rates:
+        return None
+    most = min(rate.max for rate in rates)
+    return RateLimit(most, math.ceil(max(rate.per_ms / (rate.max // most) for rate in rates)))
 
 
 def recent(starts: Starts, rate: RateLimit, now: int) -> Starts:

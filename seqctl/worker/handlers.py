@@ -1,6 +1,6 @@
 """From an app's registry, its settings and the worker's options to the handlers that a worker runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from seqctl.client import Client
 from seqctl.errors import InvalidInputError, suggestion
 from seqctl.handlers.function import Function
 from seqctl.handlers.registry import Consumer, Schedule, make_schedule
+from seqctl.jobs.deploys import queue_by_flags
 from seqctl.messages.locks import RowLocks
 from seqctl.messages.rows import RowCheck
 from seqctl.messages.sweeps import SEQUENCE_SWEEPS
@@ -20,6 +21,7 @@ from seqctl.schedules.timing import Timing
 from seqctl.work.handler import JOBS, MESSAGES, SCHEDULES, Handler, WorkKind
 from seqctl.worker import executors
 from seqctl.worker.options import WorkerOptions
+from seqctl.worker.registry import WorkerRegistry
 from seqctl.worker.resources import Resources
 from seqctl.worker.state import WorkerState
 from seqctl.worker.ticks import tick_action
@@ -63,11 +65,38 @@ class Handlers:
         if not (jobs or consumers or schedules):
             raise InvalidInputError(NO_HANDLER)
         if options.queues:
+            jobs = self._serving(jobs, options.queues, {handler.queue for handler in consumers})
             _require(
                 options.queues, (handler.queue for handler in (*jobs, *consumers)), "handler for the queue"
             )
-            jobs, consumers = ([h for h in each if h.queue in options.queues] for each in (jobs, consumers))
+            consumers = [handler for handler in consumers if handler.queue in options.queues]
         return Selected(jobs, consumers, schedules)
+
+    def _serving(self, jobs: Sequence[Handler], queues: Sequence[str], consumed: set[str]) -> list[Handler]:
+        """Every type in each of these queues, since `enqueue(queue=...)` can put any job anywhere."""
+        declared = {handler.queue for handler in jobs}
+        queues = [
+            policy.check("queue", q) for q in dict.fromkeys(queues) if q in declared or q not in consumed
+        ]
+        for queue in queues if jobs else ():
+            if (
+                queue not in declared
+                and (close := suggestion(queue, declared | consumed))
+                and self._is_new(queue)
+            ):
+                raise InvalidInputError(
+                    f"There is no handler for the queue {queue!r}.{close} "
+                    f"If it is a new queue, add [queues.{queue}] to seqctl.toml."
+                )
+        return [replace(handler, queue=queue) for queue in queues for handler in jobs]
+
+    def _is_new(self, queue: str) -> bool:
+        """Whether the settings, the store's jobs and its past workers have all never named this queue."""
+        stores = self._client.stores
+        stores.prepare()
+        store = stores.job_store()
+        known = {*self._settings.queues, *store.types.queues(), *WorkerRegistry(store.db).queues()}
+        return queue not in known and not store.db.rows(store.queries("any_pending", queue=queue))
 
     def _handler(
         self, kind: WorkKind, name: str, queue: str, function: Function, given: Options, lease_ms: float
@@ -123,8 +152,9 @@ class Handlers:
         functions = {} if options.external else self._client.registry.jobs
         tables = self._tables(self._settings.types, [options.type] if options.type else [])
         if options.external and options.type:
-            tables[options.type] = self._inherited(options.type) | tables[options.type]
-            tables[options.type] |= {"queue": options.queues[0]} if options.queues else {}
+            table = tables[options.type]
+            queue = next(iter(options.queues), None) or table.get("queue") or self._queue_of(options.type)
+            table |= {"queue": queue, "by_flags": True}
         handlers = []
         for type in dict.fromkeys([*functions, *tables]):
             table = tables.get(type, {})
@@ -134,18 +164,15 @@ class Handlers:
                 of_queue = {
                     k: v for k, v in self._settings.queues.get(queue, {}).items() if k in policy.OVERRIDES
                 }
-                given = {"timeout_ms": _JOB_TIMEOUT_MS} | of_queue | own
+                given = {"timeout_ms": _JOB_TIMEOUT_MS} | of_queue | own | {"queue": queue}
                 handlers.append(self._handler(JOBS, type, queue, function, given, options.lease_ms))
             elif close := suggestion(type, functions):
                 options.log.warn("warning", f"[types.{type}] matches no handler.{close}")
         return handlers
 
-    def _inherited(self, type: str) -> Options:
-        """A handler given by flags must not wipe out the queue and limits that others declared for its type."""
+    def _queue_of(self, type: str) -> str:
         self._client.stores.prepare()
-        known = self._client.stores.job_store().types.all().get(type)
-        given = {name: getattr(known, name, None) for name in ("queue", "concurrency", "rate")}
-        return {name: value for name, value in given.items() if value is not None}
+        return queue_by_flags(self._client.stores.job_store().types.records(), self._settings.name, type)
 
     def _consumers(self) -> list[Handler]:
         options, registry = self._options, self._client.registry

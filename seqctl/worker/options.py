@@ -37,8 +37,6 @@ class WorkerOptions:
             raise InvalidInputError("Choose --exec or --http. To use both, set them in seqctl.toml.")
         if self.external and not (self.type or self.queues):
             raise InvalidInputError("Say what to handle: --type TYPE for jobs, or -q QUEUE for messages.")
-        if self.type and len(self.queues) > 1:
-            raise InvalidInputError("A job type has one queue, so --type takes one -q at most.")
 
     @property
     def external(self) -> Options:

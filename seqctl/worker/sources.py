@@ -7,6 +7,8 @@ from pathlib import Path
 from seqctl.client import Client
 from seqctl.db.database import Database
 from seqctl.errors import InvalidInputError
+from seqctl.jobs.deploys import WorkerTypes
+from seqctl.jobs.maintenance import JobMaintenance
 from seqctl.jobs.network import Network
 from seqctl.jobs.source import JobSource
 from seqctl.jobs.store import JobStore
@@ -57,15 +59,22 @@ class Sources:
         return self.db
 
     def _jobs(self, handlers: Sequence[Handler], worker_id: str, network: Network) -> Source:
-        slots = {h.queue: self._settings.concurrency_of(h.queue, _JOBS_AT_ONCE) for h in handlers}
-        queue_settings = {queue: self._settings.queues.get(queue, {}) for queue in slots}
-        shared = JobStore(self._database("Jobs"), self._stores.events)
-        return JobSource(shared, handlers, slots, queue_settings, worker_id, network, self._options.log.warn)
+        settings, shared = self._settings, JobStore(self._database("Jobs"), self._stores.events)
+        own = JobStore(shared.db.separate(), shared.events)
+        types = WorkerTypes(own, worker_id, settings.name)
+        slots = {h.queue: settings.concurrency_of(h.queue, _JOBS_AT_ONCE) for h in handlers}
+        handlers = types.start(handlers)
+        for handler in handlers:  # a type's former queue gets as many slots as its present one
+            if handler.queue not in slots:
+                slots[handler.queue] = settings.concurrency_of(handler.queue, slots[handler.options["queue"]])
+        queue_settings = {queue: settings.queues.get(queue, {}) for queue in slots}
+        maintenance = JobMaintenance(own, types, queue_settings, self._options.log.warn)
+        return JobSource(shared, handlers, slots, maintenance, worker_id, network)
 
     def _messages(self, handlers: Sequence[Handler]) -> Source:
         driver = self._stores.driver
-        for risk, fix in driver.warnings():
-            self._options.log.warn("warning", f"{risk} Run: {fix}")
+        for risk, fix, *_ in driver.warnings():
+            self._options.log.warn("warning", f"{risk} Run: {fix}" if fix else risk)
         driver.note_row_failures({handler.queue: handler.options["fails_rows"] for handler in handlers})
         slots = {
             h.queue: self._settings.concurrency_of(h.queue, _MESSAGES_AT_ONCE, h.options["concurrency"])
@@ -91,7 +100,7 @@ class Sources:
     def _update_registry(self, db: Database, selected: Selected) -> None:
         registry = WorkerRegistry(db)
         registry.forget_lost()
-        registry.remember_queues(handler.queue for handler in selected.consumers)
+        registry.remember_queues({handler.queue for handler in (*selected.jobs, *selected.consumers)})
         if not (self._options.external or self._options.schedule):
             # Forget the schedules that this app once declared, and that neither it nor any live worker does now.
             live = (tally for worker in registry.all() if not worker.lost for tally in worker.report.tallies)

@@ -16,15 +16,14 @@ JOB = {
     "priority": 0,
     "requires_network": 1,
     "delay": 0,
-    "state": "ready",
     "payload": "7",
 }
-UNSET = dict.fromkeys(("ttl", "overrides", "order_key", "dedupe_key", "hint", "notify_lock"))
+UNSET = dict.fromkeys(("app", "hint", "notify_lock"))
 CLAIM = {"type_0": "t", "network_0": 1, "priority_0": 0, "run_at_0": 0, "id_0": 0, "count_0": 5}
 RETRY = {"token": 1, "state": "ready", "attempts_used": 1, "delay": 0, "interruptions": 0}
 VALUES = JOB | UNSET | CLAIM | {"now": 1000, "lease": 30, "worker": "me", "ids": "{1}"}
 VALUES |= {"changes": json.dumps({"1": RETRY}), "tokens": json.dumps({"1": 3})}
-LIFE = ["enqueue_one", "claim", "settle", "claim", "delete"]
+LIFE = ["enqueue_plain", "claim", "settle", "claim", "delete"]
 
 
 def prepare(dsn):

@@ -1,7 +1,8 @@
 -- name: lock_limits
-select type, concurrency, rate_max, rate_per_ms, starts from seqctl_types
-where type in (select value from json_each(:types));
+select type, app, concurrency, rate_max, rate_per_ms, starts from seqctl_types t
+where type in (select value from json_each(:types)) and {of_our_app};
 
 -- name: count_active
-select type, count(*) from seqctl_jobs indexed by seqctl_jobs_active
-where state = 'active' and type in (select value from json_each(:types)) group by type;
+select type, {app_of_holder}, running
+from (select type, worker_id, count(*) as running from seqctl_jobs indexed by seqctl_jobs_active
+      where state = 'active' and type in (select value from json_each(:types)) group by type, worker_id) j;

@@ -54,3 +54,21 @@ returning queue, type, requires_network, priority, run_at, id;
 
 -- name: first_of_key
 select coalesce({holder_of_key}, {first_waiting_for_key}) from {key_rows};
+
+-- name: next_waiting_key
+-- The order key of :queue that follows `previous.key` and has a waiting job.
+(select w.order_key from seqctl.jobs w
+ where w.state in ('new', 'parked') and w.queue between :queue and :queue and w.order_key > previous.key
+ order by w.queue, w.order_key limit 1)
+
+-- name: waiting_keys
+-- The next :limit keys that have waiting jobs, by one index probe each. With a key comes its first job if that is parked
+-- although the key has no holder, which happens when a holder is deleted by hand.
+with recursive waiting (key, number) as (
+    select {next_waiting_key}, 1 from (select cast(:after as text) as key) previous
+    union all
+    select {next_waiting_key}, number + 1 from waiting previous where key is not null and number < :limit
+)
+select k.key, case when {holder_of_key} is null
+                   then (select id from seqctl.jobs where id = {first_waiting_for_key} and state || '' = 'parked') end
+from (select cast(:queue as text) as queue, key, number from waiting where key is not null) k order by k.number;

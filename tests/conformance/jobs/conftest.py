@@ -26,7 +26,10 @@ def dsn(request):
     if request.param == "sqlite":
         return request.getfixturevalue("sqlite_dsn")
     dsn, conn = request.getfixturevalue("jobs_database")
-    conn.execute("".join(f"delete from seqctl.{t};" for t in ("jobs", "types", "pauses", "workers")))
+    tables = conn.execute("select tablename from pg_tables where schemaname = 'seqctl'").fetchall()
+    conn.execute(
+        "".join(f"delete from seqctl.{t};" for (t,) in tables if t not in ("schema_version", "store"))
+    )
     return dsn
 
 
@@ -53,8 +56,9 @@ def worker(app, harness):
     """Makes steppers: `worker("a", b={"concurrency": 1})`."""
     made = []
 
-    def make(*plain, name="worker", queues=None, **types):
-        made.append(Stepper(app, {type: {} for type in plain} | types, name=name, queues=queues))
+    def make(*plain, name=None, queues=None, app_name="default", **types):
+        types = {type: {} for type in plain} | types
+        made.append(Stepper(app, types, name=name, queues=queues, app_name=app_name))
         return made[-1]
 
     yield make

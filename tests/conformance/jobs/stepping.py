@@ -1,13 +1,20 @@
 """A worker's dealings with the job store, one step at a time and with no threads."""
 
+import itertools
+
 from seqctl.db.queries import Query
+from seqctl.jobs.deploys import WorkerTypes
+from seqctl.jobs.maintenance import JobMaintenance
 from seqctl.jobs.network import Network
 from seqctl.jobs.source import JobSource
+from seqctl.jobs.store import JobStore
 from seqctl.policy.options import backoff_of
 from seqctl.work.context import attempt_of
 from seqctl.work.handler import JOBS, Handler
+from seqctl.worker.registry import Report, WorkerRegistry
 
 LEASE_MS = 30_000
+_numbers = itertools.count(1)
 
 
 class Stepper:
@@ -16,7 +23,7 @@ class Stepper:
     A stepper that is simply dropped has crashed.
     """
 
-    def __init__(self, app, types, *, name="worker", queues=None):
+    def __init__(self, app, types, *, name=None, queues=None, app_name="default"):
         self.online, self.notes = True, []
         self._maintenance_is_due = True
         handlers = [
@@ -29,14 +36,19 @@ class Stepper:
                 backoff=backoff_of({"jitter": False} | given),
                 timeout_ms=30_000,
                 lease_ms=LEASE_MS,
-                options=given,
+                options={"queue": "default"} | given,
             )
             for type, given in types.items()
         ]
+        self.name, store = name or f"worker-{next(_numbers)}", app.stores.job_store()
+        self._registry, own = WorkerRegistry(store.db), JobStore(store.db.separate(), store.events)
+        declared = WorkerTypes(own, self.name, app_name)
+        handlers = declared.start(handlers)
         slots = {handler.queue: 1000 for handler in handlers}
         settings = {queue: {} for queue in slots} | (queues or {})
         network = Network(self, self._warn)
-        self.source = JobSource(app.stores.job_store(), handlers, slots, settings, name, network, self._warn)
+        maintenance = JobMaintenance(own, declared, settings, self._warn)
+        self.source = JobSource(store, handlers, slots, maintenance, self.name, network)
 
     def is_online(self):
         return self.online
@@ -92,6 +104,13 @@ class Stepper:
     def detach(self, job, external_id="outside"):
         job.detach(external_id)
         return self.complete(job)
+
+    def beat(self):
+        self._registry.heartbeat(self.name, Report(), draining=False)
+
+    def leave(self):
+        """Shut down cleanly."""
+        self._registry.leave(self.name)
 
     def close(self):
         self.source.close()

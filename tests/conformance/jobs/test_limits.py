@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from seqctl import App, NonRetryableError, Rate
+from seqctl import App, Rate
 from seqctl.worker import poller
 from tests.conformance.jobs.stepping import LEASE_MS, ids
 from tests.support.waiting import wait_for
@@ -147,32 +147,6 @@ def test_a_producer_need_not_know_the_queue_of_a_type(app, dsn, worker):
     producer.close()
 
 
-@pytest.mark.parametrize("order_key", [None, "k"])
-def test_jobs_follow_their_type_to_a_new_queue(app, worker, order_key):
-    old = worker(t={"queue": "old"})
-    failed, waiting = (app.enqueue("t", queue="old", order_key=order_key) for _ in range(2))
-    old.fail(*old.claim(1, "old"), NonRetryableError())
-    new = worker(t={"queue": "new"})
-    [job] = new.claim(queue="new")
-    assert job.id == waiting and new.complete(job)
-    for queue in ("old", "default"):  # from producers that have not been deployed yet
-        id = app.enqueue("t", queue=queue, order_key=order_key)
-        [job] = new.claim(queue="new")
-        assert job.id == id and new.complete(job)
-    app.retry(failed)
-    assert ids(new.claim(queue="new")) == [failed]
-
-
-def test_a_key_does_not_overlap_while_its_type_changes_queue(app, worker):
-    old = worker(t={"queue": "old"})
-    _, second = app.enqueue_many("t", range(2), queue="old", order_key="k")
-    [running] = old.claim(queue="old")
-    new = worker(t={"queue": "new"})
-    assert new.claim(queue="new") == []
-    old.complete(running)
-    assert ids(new.claim(queue="new")) == [second]
-
-
 def test_jobs_are_not_moved_out_of_a_paused_queue(app, worker):
     id = app.enqueue("t")
     app.stores.pause("default", None, None)
@@ -182,11 +156,15 @@ def test_jobs_are_not_moved_out_of_a_paused_queue(app, worker):
     assert ids(w.claim(queue="mail")) == [id]
 
 
-def test_a_job_that_was_lost_in_its_types_former_queue_comes_back(app, harness, worker):
+def test_a_job_that_was_lost_in_its_types_former_queue_gives_back_its_share_of_the_limit(
+    app, harness, worker
+):
     id = app.enqueue("t")
     assert ids(worker(t={"concurrency": 1}).claim()) == [id]
     harness.clock.advance(LEASE_MS)
-    assert ids(worker(t={"concurrency": 1, "queue": "mail"}).claim(queue="mail")) == [id]
+    later = app.enqueue("t", queue="mail")
+    assert ids(worker(t={"concurrency": 1, "queue": "mail"}).claim(queue="mail")) == [later]
+    assert [job["id"] for job in harness.jobs("pending")] == [id]
 
 
 def test_an_expiry_is_logged(app, harness, worker):
