@@ -3,6 +3,8 @@
 Each bin is a tenth wider than the one before it, so a percentile is within 5% of the true one.
 """
 
+import math
+
 _GROWTH = 1.1
 # The upper bound of each bin, from 0.1 ms to more than a week. Stored histograms depend on these, so they never change.
 BOUNDS_S = tuple(0.0001 * _GROWTH**index for index in range(240))
@@ -21,5 +23,5 @@ def percentile_ms(histogram: Histogram, share: float) -> float | None:
     for index in sorted(histogram):
         left -= histogram[index]
         if left <= 0:
-            return round(1000 * BOUNDS_S[0] * _GROWTH ** (index - 0.5), 2)
+            return round(1000 * BOUNDS_S[0] * math.pow(_GROWTH, index - 0.5), 2)
     return None

@@ -8,11 +8,32 @@ from seqctl.errors import InvalidInputError
 from seqctl.policy.backoff import MAX_DELAY_MS
 
 _UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+_WORDS = {
+    "ms": "milliseconds?|msecs?",
+    "s": "seconds?|secs?",
+    "m": "minutes?|mins?",
+    "h": "hours?|hrs?",
+    "d": "days?",
+    "w": "weeks?",
+}
+_WORD = re.compile(
+    rf"(?<![a-z])(?:{'|'.join(f'(?P<{unit}>{words})' for unit, words in _WORDS.items())})(?![a-z])"
+)
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
-_PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d|w)(?:(?<=m)in)? ?")
+_PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d|w)(?:,? and |, | )?")
 _MONTHS = re.compile(rf"{_NUMBER} ?M(?![A-Za-z])")
+_DAY_AND_CLOCK = re.compile(
+    r"(?:(today|yesterday)(?: at)? ?)?([0-9]{1,2}:[0-9]{2}[0-9:.]*(?:z| utc|[+-][0-9:]+)?)?"
+)
+_DAY_US = 86_400_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LAST_TIME_US = 253_402_214_400_000_000  # the last day of year 9999
+
+
+def _tidy(text: str) -> str:
+    """In lower case with single spaces, and with `an hour` or `2 days` written as `1 h` or `2 d`."""
+    clean = re.sub(r"^an? (?=[a-z]{3})", "1 ", " ".join(text.lower().split()))
+    return _WORD.sub(lambda word: str(word.lastgroup), clean)
 
 
 def _is_duration(text: str) -> bool:
@@ -20,8 +41,8 @@ def _is_duration(text: str) -> bool:
 
 
 def parse_duration(text: str, *, bare_ms: bool = False) -> float:
-    """Milliseconds for `500ms`, `90s`, `1h30m` or `7d`."""
-    clean = text.strip().lower()
+    """Milliseconds for `500ms`, `90s`, `1h30m`, `7d` or `2 hours`."""
+    clean = _tidy(text)
     if re.fullmatch(_NUMBER, clean):
         if not bare_ms:
             raise InvalidInputError(f"The duration {clean!r} needs a unit: write {clean}s or {clean}ms.")
@@ -40,7 +61,7 @@ def parse_duration(text: str, *, bare_ms: bool = False) -> float:
 
 def parse_rate(text: str) -> float:
     """Milliseconds between items, for a rate such as `20/s` or `100/5m`."""
-    count, _, period = text.strip().lower().partition("/")
+    count, _, period = _tidy(text).partition("/")
     count, period = count.strip(), period.strip()
     period = period if period[:1].isdigit() else f"1{period}"
     if not (
@@ -62,11 +83,26 @@ def parse_time(text: str) -> int:
 
 
 def parse_moment(text: str, now: int) -> int:
-    """A time, or a duration that counts back from `now`."""
-    clean = text.strip().lower()
+    """A time, a duration that counts back from `now`, or a day and a time of day such as `yesterday 14:00`.
+
+    Days begin at midnight in UTC. A time of day alone is the last time that it was.
+    """
+    clean = _tidy(text).removesuffix(" ago")
+    if clean == "now":
+        return now
     if _is_duration(clean) or (re.fullmatch(_NUMBER, clean) and len(clean) != len("20270103")):
-        return now - int(parse_duration(text) * 1000)
-    return parse_time(text)
+        return now - int(parse_duration(re.sub(r"(?i)\sago\s*$", "", text)) * 1000)
+    try:
+        if not (clean and (match := _DAY_AND_CLOCK.fullmatch(clean))):
+            return parse_time(text)
+        day, clock = match[1], re.sub(r"^(?=.:)", "0", match[2] or "00:00")
+        at = parse_time(f"{to_datetime(now - _DAY_US * (day == 'yesterday')).date()}T{clock}")
+    except InvalidInputError:
+        raise InvalidInputError(
+            f"{text[:40]!r} is not a time. Write one like 2h, '3 days ago', yesterday, 14:00 or 2027-01-03T04:00Z. "
+            "A time with no zone is in UTC."
+        ) from None
+    return at if day else now - (now - at) % _DAY_US
 
 
 def to_datetime(at: int) -> datetime:
@@ -77,6 +113,11 @@ def format_time(at: int) -> str:
     """ISO 8601 in UTC, to the millisecond."""
     seconds, micros = divmod(max(0, min(at, LAST_TIME_US)), 1_000_000)
     return f"{_format_second(seconds)}.{micros // 1000:03d}Z"
+
+
+def format_clock(at: int) -> str:
+    """The time of day in UTC, such as `04:00:00Z`, which `parse_moment` reads back."""
+    return f"{_format_second(at // 1_000_000)[11:]}Z"
 
 
 @lru_cache(maxsize=1024)  # an export has several times for each record, and neighbours share their seconds

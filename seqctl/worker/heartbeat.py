@@ -4,7 +4,7 @@ import math
 import os
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -19,8 +19,18 @@ from seqctl.worker.history.releases import own_release
 from seqctl.worker.log import Log
 from seqctl.worker.maintenance import MaintenanceLoop
 from seqctl.worker.poller import Poller
-from seqctl.worker.registry import HEARTBEAT_S, MAX_RUNNING, Report, Running, Slots, WorkerRegistry
+from seqctl.worker.registry import (
+    HEARTBEAT_S,
+    MAX_RUNNING,
+    Report,
+    Running,
+    Slots,
+    Stack,
+    WorkerRegistry,
+    is_same_id,
+)
 from seqctl.worker.runner import Runner
+from seqctl.worker.stacks import read_stacks
 from seqctl.worker.state import WorkerState
 
 _SILENT_AFTER_S = 15
@@ -74,6 +84,12 @@ class Reporter:
             tallies=list(self._log.tallies.values()),
         )
 
+    def stacks(self, id: str | None) -> list[Stack]:
+        """Those of the work that has this id, or else of the longest running."""
+        attempts = [attempt for attempt in self._attempts() if id is None or is_same_id(attempt.row.id, id)]
+        found = read_stacks(attempts, lambda attempt: None)
+        return [Stack(_running(attempt, monotonic()), text) for attempt, text in found]
+
     def _attempts(self) -> list[Attempt]:
         """Those whose code is running, or about to. The longest come first."""
         attempts = self._runner.running.copy() | self._runner.abandoned.copy().keys()
@@ -114,6 +130,7 @@ class Heartbeat:
         self._state = state
         self._recorder = recorder
         self._now = threading.Event()
+        self._answering: threading.Thread | None = None
 
     def beat_now(self) -> None:
         self._now.set()
@@ -140,7 +157,14 @@ class Heartbeat:
         report = self._reporter.report()
         if self._recorder:
             report.maintenance_errors += self._recorder.errors
-        registry.heartbeat(self._id, report, draining=self._state.stopping)
+        requests = registry.heartbeat(self._id, report, draining=self._state.stopping)
+        if requests and not (self._answering and self._answering.is_alive()):  # a child can be slow to answer
+            self._answering = _start("stacks", partial(self._answer, registry, requests))
+
+    def _answer(self, registry: WorkerRegistry, requests: Mapping[str, str | None]) -> None:
+        with suppress(StoreError):  # the next heartbeat finds the request again
+            for request, id in requests.items():
+                registry.answer_stacks(request, self._id, self._reporter.stacks(id))
 
 
 def _start(name: str, target: Callable[[], object]) -> threading.Thread:

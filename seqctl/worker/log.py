@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from seqctl.policy.text import headline, printable, redact
-from seqctl.policy.units import format_duration, format_time
+from seqctl.policy.units import format_clock, format_duration, format_time
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 from seqctl.worker.history.meter import Meter
@@ -56,14 +56,15 @@ class Log:
     def note(self, event: str, text: str, *, level: str = "info", **fields: Any) -> None:
         if self._stream is None:
             return
+        now = time.time_ns() // 1000
         if self._as_json:
-            own = {"time": format_time(time.time_ns() // 1000), "level": level, "event": event}
+            own = {"time": format_time(now), "level": level, "event": event}
             line = json.dumps(own | fields | {"message": redact(text)})
         else:
             label = f"{event.replace('store_', ''):<9}"
             if self._colour and level in _COLOURS:
                 label = f"\x1b[{_COLOURS[level]}m{label}\x1b[0m"
-            line = f"{time.strftime('%H:%M:%S')} {label} {printable(redact(text))}"
+            line = f"{format_clock(now)} {label} {printable(redact(text))}"
         with self._lock, suppress(OSError, ValueError):  # a closed log must not stop the work
             self._stream.write(line + "\n")
             self._stream.flush()

@@ -1,6 +1,6 @@
 """The workers that are up, as each reports itself."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,11 +10,13 @@ from seqctl.db.declarations import LOST_AFTER_MS
 from seqctl.db.parameters import to_json
 from seqctl.policy.units import format_time
 from seqctl.settings import UNNAMED
+from seqctl.worker.history.counts import encode
 
 HEARTBEAT_S = 1
 MAX_RUNNING = 1000
 DURATION_BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
 _FORGET_AFTER_US = 3_600_000_000
+_STACK_REQUEST_US = 30_000_000
 
 
 class Tally(msgspec.Struct):
@@ -44,6 +46,20 @@ class Running(msgspec.Struct):
     timeout_ms: float | None = None
     attempt: int = 1
     abandoned: bool = False  # it timed out or was told to stop, and its code is still running
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.kind, self.id, self.attempt
+
+
+class Stack(msgspec.Struct):
+    work: Running
+    text: str
+
+
+def is_same_id(stored: str, typed: str) -> bool:
+    """The log shows an id from Redis without its leading zeros."""
+    return stored.lstrip("0") == typed.strip().lstrip("0")
 
 
 class Report(msgspec.Struct):
@@ -103,8 +119,27 @@ class WorkerRegistry:
         self._db = db
         self._queries = db.queries("worker")
 
-    def heartbeat(self, id: str, report: Report, *, draining: bool) -> None:
-        self._db.run(self._queries("heartbeat", id=id, draining=draining, report=to_json(report).decode()))
+    def heartbeat(self, id: str, report: Report, *, draining: bool) -> dict[str, str | None]:
+        """Returns the requests for stacks that wait for this worker, each with the id that it asks about, if any."""
+        _, requests = self._db.run(
+            self._queries("heartbeat", id=id, draining=draining, report=to_json(report).decode()),
+            self._queries("stack_requests", worker=id, age=_STACK_REQUEST_US),
+        )
+        return dict(requests)
+
+    def ask_for_stacks(self, request: str, workers: Iterable[str], item: str | None) -> None:
+        self._db.run(*(self._queries("ask_for_stacks", worker=id, id=request, item=item) for id in workers))
+
+    def answer_stacks(self, request: str, worker: str, stacks: Iterable[Stack]) -> None:
+        self._db.run(self._queries("answer_stacks", worker=worker, id=request, answer=encode(stacks)))
+
+    def stack_answers(self, request: str) -> dict[str, Sequence[Stack]]:
+        """By worker."""
+        rows = self._db.rows(self._queries("stack_answers", id=request))
+        return {worker: msgspec.json.decode(answer, type=list[Stack]) for worker, answer in rows}
+
+    def withdraw_stack_request(self, request: str) -> None:
+        self._db.run(self._queries("drop_stack_requests", id=request, age=_STACK_REQUEST_US))
 
     def forget_lost(self) -> None:
         declarations = self._db.queries("db")("forget_declarations", after=_FORGET_AFTER_US)

@@ -16,7 +16,7 @@ def test_a_few_items_get_a_line_each_without_their_payloads(rig, text):
     rig.put("private-name")
     rig.put("private-name", "fail", text="the cause")
     worker = rig.drain(text=text)
-    logged = re.findall(r"^\d\d:\d\d:\d\d (\w+)", worker.output, re.M) or [
+    logged = re.findall(r"^\d\d:\d\d:\d\dZ (\w+)", worker.output, re.M) or [
         e["event"] for e in worker.logged()
     ]
     events = Counter(event for event in logged if event != "warning")

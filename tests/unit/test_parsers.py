@@ -61,6 +61,9 @@ def test_durations_rates_and_times():
         "7d": 604_800_000,
         " 1.5 S ": 1500,
         "2min": 120_000,
+        "2 Minutes": 120_000,
+        "1 hour and 30 mins": 5_400_000,
+        "a week": 604_800_000,
     }
     assert {text: units.parse_duration(text) for text in durations} == durations
     assert units.parse_duration("250", bare_ms=True) == 250
@@ -68,6 +71,41 @@ def test_durations_rates_and_times():
     same = ("2027-01-03T04:00:00Z", "2027-01-03 04:00", "2027-01-03t05:00+01:00", "2027-01-03 04:00:00 UTC")
     assert {units.format_time(units.parse_time(text)) for text in same} == {"2027-01-03T04:00:00.000Z"}
     assert units.parse_moment("1s", 5_000_000) == 4_000_000
+
+
+def test_moments_are_read_as_people_say_them_and_in_utc():
+    now = units.parse_time("2027-01-04T11:30")
+    moments = {
+        "now": "04T11:30",
+        "today": "04T00:00",
+        " Yesterday ": "03T00:00",
+        "yesterday at 9:15": "03T09:15",
+        "2 hours": "04T09:30",
+        "2\N{NO-BREAK SPACE}Hours ago": "04T09:30",
+        "an hour ago": "04T10:30",
+        "1 day, 30 minutes ago": "03T11:00",
+        "90m ago": "04T10:00",
+        "08:27": "04T08:27",
+        "23:00 UTC": "03T23:00",
+        "12:00+02:00": "04T10:00",
+        units.format_clock(now - 60_000_000): "04T11:29",
+        "2027-01-02": "02T00:00",
+    }
+    assert {text: units.format_time(units.parse_moment(text, now))[8:16] for text in moments} == moments
+    for text in (
+        "",
+        "ago",
+        "tomorrow",
+        "2 months ago",
+        "25:00",
+        "3 pm",
+        "01/02/2027",
+        "1,5 hours",
+        "6M ago",
+        "5",
+    ):
+        with pytest.raises(InvalidInputError, match=r"not a time|months or minutes|needs a unit"):
+            units.parse_moment(text, now)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
-# For each width of bucket, how long those buckets are kept. The second lets a day be compared with the one before.
-KEPT = {MINUTE: DAY + HOUR, 10 * MINUTE: 2 * DAY + 2 * HOUR, HOUR: 15 * DAY}
+# For each width of bucket, how far back it is shown. It is kept a day longer, to compare with the day before.
+REACH = {MINUTE: DAY + HOUR, 10 * MINUTE: 3 * DAY + HOUR, HOUR: 14 * DAY + HOUR}
+KEPT = {width: reach + DAY + HOUR for width, reach in REACH.items()}
 BATCHES_KEPT = 15 * SECOND  # before they are rolled up
 TAIL_KEPT = MINUTE
 

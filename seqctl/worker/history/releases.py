@@ -6,6 +6,7 @@ from typing import NamedTuple
 from seqctl.db.database import Database
 from seqctl.db.declarations import LOST_AFTER_MS
 from seqctl.policy.text import storable
+from seqctl.settings import UNNAMED
 from seqctl.worker.history.counts import HOUR, KEPT
 
 _MAX_CHARS = 120
@@ -17,6 +18,10 @@ class Release(NamedTuple):
     app: str
     name: str
     again: bool  # it had run before another release: a rollback
+
+    def describe(self) -> str:
+        of = "" if self.app == UNNAMED else f" of {self.app}"
+        return f"{'back to release' if self.again else 'release'} {self.name}{of}"
 
 
 def own_release() -> str | None:

@@ -80,7 +80,9 @@ union all
 select width, at, counts from seqctl.history where width = :hour and at > :now - :day - :hour;
 
 -- name: history report
-select at, counts from seqctl.history where width = :width and at >= :since and at < :until
+select at, counts from seqctl.history where width = :width and at >= :since and at < :split
+union all
+select at, counts from seqctl.history where width = :minute and at >= :split and at < :until
 union all
 select at, counts from seqctl.history_batches where at >= :since and at < :until;
 
