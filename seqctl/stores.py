@@ -8,7 +8,7 @@ from seqctl.db import dsn, schema
 from seqctl.db.database import Clock, Database
 from seqctl.db.pauses import Pause, Pauses
 from seqctl.db.producer import Producer
-from seqctl.errors import InvalidInputError, MissingTablesError, StoreError
+from seqctl.errors import InvalidInputError, MissingTablesError, StoreDownError, StoreError
 from seqctl.jobs.admin_store import JobAdminStore
 from seqctl.jobs.events import Events
 from seqctl.jobs.store import JobStore
@@ -24,6 +24,7 @@ NO_STORE = """No store is set. Choose one:
   start a project:      seqctl init
   use your database:    export SEQ_DB_DSN=postgresql://user@host/name"""
 _UNUSED_REDIS = "A Redis DSN is set, but is used only with SEQ_QUEUE=redis or --backend redis."
+AWAITED = "open-sequence has not made its tables yet, and seqctl leaves schema seq to it. Run: oseq migrate"
 _GRANT = "Have it granted USAGE on that schema, and SELECT on its tables."
 
 
@@ -88,6 +89,11 @@ class Stores:
         # Private messages can be seen only by this process, and end with it.
         self.messages_are_private = backend == "memory"
         self._needs_refill = self.messages_are_private
+        # open-sequence's first migration fails if it finds one of its tables already there.
+        self._leaves_seq = bool(self.db and self.db.dialect == "postgres") and (
+            settings.open_sequence or settings.sequence_sweeps
+        )
+        self._needs_seq = False
 
     @classmethod
     def for_messages_at(cls, text: str, settings: Settings) -> "Stores":
@@ -100,11 +106,30 @@ class Stores:
     def messages_in_db(self) -> bool:
         return self.backend in ("postgres", "sqlite")
 
+    @property
+    def makes_message_tables(self) -> bool:
+        return self.messages_in_db and not self._leaves_seq
+
+    def awaits_open_sequence(self) -> bool:
+        """Whether the settings say that open-sequence owns schema seq, and it has not made its tables yet."""
+        return self._leaves_seq and not self._has_message_tables()
+
+    def _has_message_tables(self) -> bool:
+        if not self.layout().messages:
+            self._layout = None  # another process may have made them since we looked
+        return self.layout().messages
+
+    def need_open_sequence_tables(self) -> None:
+        """For a worker that reads schema seq. While its tables are awaited, the store counts as down."""
+        self._needs_seq = True
+        if self.awaits_open_sequence():
+            raise StoreDownError(f"{self.label}: {AWAITED}")
+
     def has_messages(self, *, in_worker: bool = False) -> bool:
         """Whether this process can look at the messages."""
         if self.messages_are_private:
             return in_worker
-        return self.layout().messages or not self.messages_in_db
+        return not self.messages_in_db or self._has_message_tables()
 
     def claim_refill(self) -> bool:
         """True for the first worker on a backend that starts empty. It must run its sweeps at once."""
@@ -128,17 +153,21 @@ class Stores:
         self.now()
         if self.db and not self.messages_in_db:
             self.driver.dead.now()
+        if self._needs_seq:
+            self.need_open_sequence_tables()
 
-    def prepare(self, *, upgrade: bool = False) -> bool:
+    def prepare(self, *, upgrade: bool = False, messages: bool = True) -> bool:
         """Create the tables. Returns whether anything changed.
 
         Older tables, or a missing folder, are an error unless `upgrade`, which is for `init`.
+        Without `messages`, Postgres gets no schema seq, which open-sequence may be about to make.
         """
         changed = False
         if self.db:
             self.db.create(folders=upgrade)
             self._layout = None
-            changed = schema.migrate(self.db, messages=self.messages_in_db, upgrade=upgrade)
+            messages = self.makes_message_tables and (messages or self.db.dialect == "sqlite")
+            changed = schema.migrate(self.db, messages=messages, upgrade=upgrade)
         if upgrade and not self.messages_in_db:
             self.driver.identity()  # the first call records which messages 0.1.0 stored
         return changed

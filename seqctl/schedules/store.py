@@ -1,50 +1,30 @@
 """Schedules in the database."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any
 
 from seqctl.db.database import Database
+from seqctl.db.declarations import live_declarations
 from seqctl.db.parameters import to_json
-from seqctl.policy.units import format_time
+from seqctl.db.queries import Statement
+from seqctl.schedules.record import Declaration
+from seqctl.schedules.record import ScheduleRecord as ScheduleRecord
+from seqctl.schedules.roster import KIND, Roster
+from seqctl.schedules.timing import Timing
 from seqctl.work.row import WorkRow
 
 QUEUE = "schedules"  # the name under which a worker counts its slots for ticks
 
 
-class ScheduleRecord(NamedTuple):
-    name: str
-    timing: str
-    action: str
-    next_run_at: int
-    lease_until: int | None
-    last_run_at: int | None
-    last_outcome: str | None  # "ok" or "failed"
-    last_detail: str | None
-    now: int
-
-    @property
-    def running(self) -> bool:
-        return (self.lease_until or 0) > self.now
-
-    @property
-    def overdue_ms(self) -> int:
-        return 0 if self.running else max(0, (self.now - self.next_run_at) // 1000)
-
-    def as_json(self) -> dict[str, Any]:
-        shown = {key: value for key, value in self._asdict().items() if key not in ("lease_until", "now")}
-        times = {
-            "next_run_at": format_time(self.next_run_at),
-            "last_run_at": self.last_run_at and format_time(self.last_run_at),
-        }
-        return shown | times | {"running": self.running, "overdue_ms": self.overdue_ms}
-
-
 class TickRow(WorkRow, frozen=True):
     """A claimed tick. `id` is the schedule's name, and `raw` the position that its last tick left."""
 
+    schedule_id: int
     due_at: int  # tells ticks apart; for a run by hand, the time it was asked for
     planned_at: int
+    interruptions: int  # times in a row that it was lost with its worker
+    early: bool  # it was asked for, whether due or not
 
 
 class ScheduleStore:
@@ -55,44 +35,94 @@ class ScheduleStore:
         self._queries = db.queries("schedules")
 
     def all(self) -> list[ScheduleRecord]:
-        return sorted(starmap(ScheduleRecord, self.db.rows(self._queries("schedules"))))
+        """For a report: with the live workers that declare each."""
+        if not (records := self.declared()):
+            return []
+        roster = Roster(records, live_declarations(self.db, KIND))
+        return sorted(map(roster.report, records), key=lambda record: (record.name, record.app))
 
-    def declare(self, name: str, owner: str, timing: str, action: str, first_run_at: int) -> None:
-        values = {"timing": timing, "action": action, "first_run_at": first_run_at}
-        self.db.run(self._queries("declare_schedule", name=name, owner=owner, **values))
+    def declared(self) -> list[ScheduleRecord]:
+        return list(starmap(ScheduleRecord, self.db.rows(self._queries("declared_schedules"))))
 
-    def forget_all_but(self, owner: str, keep: Sequence[str]) -> None:
-        self.db.run(self._queries("forget_schedules", owner=owner, keep=keep))
+    def named(self, names: Collection[str]) -> dict[str, list[ScheduleRecord]]:
+        """Every app's schedules of these names."""
+        found: dict[str, list[ScheduleRecord]] = {name: [] for name in names}
+        for record in starmap(ScheduleRecord, self.db.rows(self._queries("schedules_named", names=[*names]))):
+            found[record.name].append(record)
+        return found
 
-    def claim(self, name: str, lease_ms: float, *, early: bool) -> TickRow | None:
-        """None if the tick is not due, or another worker has it. `early` claims it even if it is not due."""
-        claim = self._queries("claim_tick", name=name, early=early, lease=int(lease_ms * 1000))
-        for token, planned_at, position, now in self.db.rows(claim):
-            return TickRow(
-                name, QUEUE, token, (position or "null").encode(), 1, min(planned_at, now), planned_at
+    def add(self, schedules: Mapping[str, tuple[Declaration, Timing]]) -> None:
+        """Store those that their app lacks, with no declaration in force yet."""
+        now = self.db.now()
+        self.db.run(
+            *(
+                self._queries("add_schedule", name=name, next_run_at=timing.first(now), **_values(own))
+                for name, (own, timing) in sorted(schedules.items())
             )
+        )
+
+    def declaring(
+        self, record: ScheduleRecord, app: str, versions: Sequence[Declaration], in_force: str
+    ) -> Statement:
+        former = {"former_versions": record.versions_json, "former_in_force": record.in_force}
+        return self._queries(
+            "declare_schedule", id=record.id, app=app, versions=versions, in_force=in_force, **former
+        )
+
+    def retiring(self, record: ScheduleRecord) -> Statement:
+        return self._queries("retire_schedule", id=record.id)
+
+    def bequeathing(self, record: ScheduleRecord, heir: str) -> Statement:
+        return self._queries("name_heir", id=record.id, heir=heir)
+
+    def replan(self, record: ScheduleRecord, own: Declaration, next_run_at: int) -> None:
+        values = {"token": record.token, "next_run_at": next_run_at, **_values(own)}
+        self.db.run(self._queries("replan_schedule", id=record.id, **values))
+
+    def remove(self, record: ScheduleRecord) -> None:
+        self.db.run(self._queries("remove_schedule", id=record.id))
+
+    def claim(self, record: ScheduleRecord, own: Declaration, lease_ms: float, *, early: bool) -> TickRow | None:
+        """None if another worker has the tick. Unless `early`, it must also be due, and `own` in force."""
+        claim = self._queries("claim_tick", id=record.id, early=early, lease=int(lease_ms * 1000), **_values(own))
+        for token, planned_at, position, interruptions, now in self.db.rows(claim):
+            raw, due_at = (position or "null").encode(), min(planned_at, now)
+            return TickRow(record.name, QUEUE, token, raw, 1, record.id, due_at, planned_at, interruptions, early)
         return None
 
-    def renew(self, tick: WorkRow, lease_ms: float) -> bool:
+    def renew(self, tick: TickRow, lease_ms: float) -> bool:
         return self._write("renew_tick", tick, lease=int(lease_ms * 1000))
 
-    def release(self, tick: WorkRow) -> bool:
+    def release(self, tick: TickRow) -> bool:
         return self._write("release_tick", tick)
 
-    def settle(self, tick: WorkRow, next_run_at: int, *, ok: bool, detail: str | None, position: Any) -> bool:
-        values = {
-            "outcome": "ok" if ok else "failed",
-            "detail": detail,
-            "position": to_json(position).decode(),
-        }
-        return self._write("settle_tick", tick, next_run_at=next_run_at, **values)
+    def settle(
+        self,
+        tick: TickRow,
+        own: Declaration,
+        next_run_at: int,
+        *,
+        outcome: str,
+        detail: str | None,
+        position: Any,
+        interruptions: int,
+    ) -> bool:
+        result = {"outcome": outcome, "detail": detail, "position": to_json(position).decode()}
+        return self._write(
+            "settle_tick", tick, next_run_at=next_run_at, interruptions=interruptions, **result, **_values(own)
+        )
 
-    def record_timeout(self, tick: TickRow, error: str | None) -> bool:
-        return self._write("record_timeout", tick, detail=error)
+    def _write(self, name: str, tick: TickRow, **values: Any) -> bool:
+        return bool(self.db.rows(self._queries(name, id=tick.schedule_id, token=tick.token, **values)))
 
-    def _write(self, name: str, tick: WorkRow, **values: Any) -> bool:
-        return bool(self.db.rows(self._queries(name, name=tick.id, token=tick.token, **values)))
+    def job_is_waiting(self, id: str) -> bool:
+        """Whether this job has yet to start."""
+        return bool(self.db.rows(self._queries("job_not_started", id=int(id))))
 
     def open_sequence_runs(self) -> dict[str, int | None]:
         """When each job of open-sequence's own scheduler last ran. Only where its table exists."""
         return dict(self.db.rows(self._queries("job_locks")))
+
+
+def _values(own: Declaration) -> dict[str, str]:
+    return {"app": own.app, "timing": own.timing, "action": own.action, "declaration": own.json}

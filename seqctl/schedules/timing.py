@@ -1,11 +1,11 @@
 """When a schedule ticks."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
 from seqctl.errors import InvalidInputError, suggestion
-from seqctl.policy.units import LAST_TIME_US, format_duration, to_datetime
+from seqctl.policy.units import LAST_TIME_US, format_duration
+from seqctl.schedules import cron
 
 
 @dataclass(frozen=True)
@@ -18,25 +18,22 @@ class Timing:
         if (self.every_ms is None) == (self.cron is None):
             raise InvalidInputError("A schedule takes either every_ms or cron.")
         try:
-            zone = ZoneInfo(self.tz)
+            ZoneInfo(self.tz)
         except (KeyError, ValueError, OSError):
             advice = suggestion(self.tz, available_timezones()) or " Write one like Europe/Paris."
             raise InvalidInputError(f"{self.tz!r} is not a time zone.{advice}") from None
-        if self.cron:
-            from cronsim import CronSim, CronSimError
-
-            try:
-                CronSim(self.cron, datetime.now(zone))
-            except CronSimError as error:
-                raise InvalidInputError(
-                    f"The cron line {self.cron!r} is not valid: {error}. Write five fields, like '0 6 * * *'."
-                ) from None
+        if self.cron is not None:
+            cron.check(self.cron)
 
     def __str__(self) -> str:
         return f"every {format_duration(self.every_ms)}" if self.every_ms else f"{self.cron} {self.tz}"
 
     def first(self, now: int) -> int:
         return now if self.every_ms else self.after(now, now)
+
+    def following(self, last_run_at: int | None, now: int) -> int:
+        """The first tick when this replaces another timing. If it would have been due since the last run, it is due now."""
+        return self.first(now) if last_run_at is None else max(now, self.after(last_run_at, last_run_at))
 
     def after(self, tick: int, now: int) -> int:
         """The first tick later than `now`, so that any that were missed collapse into the one that just ran."""
@@ -45,8 +42,4 @@ class Timing:
         if self.every_ms:
             period = int(self.every_ms * 1000)
             return tick + ((now - tick) // period + 1) * period
-        from cronsim import CronSim
-
-        ticks = CronSim(self.cron or "", to_datetime(now).astimezone(ZoneInfo(self.tz)))
-        times = (int(moment.timestamp()) * 1_000_000 for moment in ticks)
-        return next((at for at in times if at > now), LAST_TIME_US)
+        return cron.next_match(self.cron or "", ZoneInfo(self.tz), now) or LAST_TIME_US

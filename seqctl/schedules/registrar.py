@@ -1,0 +1,85 @@
+"""One worker's part in keeping the stored schedules in step with what the live workers declare."""
+
+import threading
+from collections.abc import Mapping
+from typing import cast
+
+from seqctl.db.declarations import Declarations
+from seqctl.db.queries import Statement
+from seqctl.schedules.record import Declaration, ScheduleRecord
+from seqctl.schedules.roster import KIND, MEMBER, Roster
+from seqctl.schedules.store import ScheduleStore
+from seqctl.schedules.timing import Timing
+from seqctl.settings import UNNAMED
+from seqctl.work.handler import Handler
+from seqctl.work.source import MaintenanceTask
+
+
+def timing_of(handler: Handler) -> Timing:
+    return cast(Timing, handler.options["timing"])
+
+
+def declaration_of(handler: Handler, app: str) -> Declaration:
+    return Declaration(app, str(timing_of(handler)), handler.options["action"], handler.options["digest"])
+
+
+class Registrar:
+    """A worker puts only its own declarations in force, so a stale view of the others cannot bring theirs back.
+
+    A worker with no schedule runs `task` too, since it may be the version that has dropped the last one.
+    """
+
+    def __init__(self, store: ScheduleStore, worker_id: str, app: str, handlers: Mapping[str, Handler]) -> None:
+        self.task = MaintenanceTask("Recording schedules", self._watch, 1, frees_work=False)
+        self._store = store
+        self._worker_id = worker_id
+        self._app = app
+        self._own = {name: declaration_of(handler, app) for name, handler in handlers.items()}
+        self._timings = {name: timing_of(handler) for name, handler in handlers.items()}
+        self._declarations = Declarations(store.db, worker_id, KIND)
+        self._lock = threading.RLock()  # the poller and the maintenance thread both call
+
+    def _watch(self) -> bool:
+        with self._lock:
+            if self._declarations.changed():
+                self.sync()
+        return False
+
+    def sync(self) -> None:
+        with self._lock:
+            roster = self._read()
+            found = {name: roster.find(name, own) for name, own in self._own.items()}
+            if missing := [name for name, record in found.items() if record is None]:
+                self._store.add({name: (self._own[name], self._timings[name]) for name in missing})
+                roster = self._read()
+            self._write(roster)
+
+    def _read(self) -> Roster:
+        # The records first. A worker declares before it writes one, so we then see whoever wrote what we read.
+        records, live = self._store.declared(), self._declarations.live()
+        if not any(declared.worker == self._worker_id for declared in live):
+            bodies = {(self._app, name): own.json for name, own in self._own.items()}
+            self._store.db.run(*self._declarations.declare(bodies | {(self._app, MEMBER): "null"}))
+            live = self._declarations.live()
+        return Roster(records, live)
+
+    def _write(self, roster: Roster) -> None:
+        store, carried = self._store, list[ScheduleRecord]()
+        changes: dict[int, Statement] = {
+            record.id: store.retiring(record)
+            for record in roster.records
+            if not record.retired and roster.is_dropped(record)
+        }
+        for name, own in self._own.items():
+            if (record := roster.find(name, own)) is None:
+                continue  # removed just now
+            is_carried = record.app == UNNAMED != own.app
+            in_force = own.json if roster.prevails(record, own) else record.in_force
+            if is_carried or record.retired or in_force != record.in_force:
+                app = own.app if is_carried else record.app
+                changes[record.id] = store.declaring(record, app, roster.versions_with(record, own), in_force)
+                carried += [record] * is_carried
+        for record in roster.left_behind(carried) if carried else ():
+            changes[record.id] = store.bequeathing(record, self._app)
+        if changes:  # in the order of their ids, so that two workers cannot deadlock
+            store.db.run(*(changes[id] for id in sorted(changes)))
