@@ -2,15 +2,20 @@
 
 import sys
 from contextlib import redirect_stdout
+from shlex import quote
 from typing import Annotated
 
 import typer
 
-from seqctl.cli import flags, output, views
+from seqctl.cli import flags, output
+from seqctl.cli.schedule_table import disagreements, schedule_table
 from seqctl.cli.worker import load_app
 from seqctl.cli.writes import report
-from seqctl.errors import SeqctlError
+from seqctl.errors import InvalidInputError, NotFoundError, SeqctlError, suggestion
 from seqctl.policy.text import headline
+from seqctl.schedules.record import ScheduleRecord
+from seqctl.schedules.registrar import declaration_of
+from seqctl.schedules.roster import record_of
 from seqctl.schedules.store import ScheduleStore
 
 commands = flags.new_app(no_args_is_help=True)
@@ -29,6 +34,8 @@ def schedules() -> None:
 def list_() -> None:
     """Show each schedule's last run, outcome and next run.
 
+    Where live workers disagree on one, it says who declares what.
+
     Example:
       seqctl schedules list
     """
@@ -37,7 +44,7 @@ def list_() -> None:
     if flags.given.json:
         output.show_json_array(record.as_json() for record in records)
     elif records:
-        output.show(views.schedules(records))
+        output.show([*schedule_table(records), *disagreements(records)])
     else:
         output.say("No worker has declared a schedule.")
     if unknown := sorted(app.settings.schedules.keys() - {record.name for record in records}):
@@ -64,8 +71,44 @@ def run(name: Annotated[str, typer.Argument(metavar="NAME")], app: flags.AppFlag
             flags.given.exit_hard = worker.left_code_running
     if log.totals().keys() <= {"released"}:
         raise SeqctlError(f"{name} did not run: a worker is running it now, or it was interrupted.")
-    record = next(record for record in ScheduleStore(db).all() if record.name == name)
+    (handler,) = worker.pollers[0].source.handlers
+    record = record_of(declaration_of(handler, loaded.settings.name), _named(ScheduleStore(db), name))
+    assert record is not None
     detail = f": {headline(record.last_detail)}" if record.last_detail else "."
     report(f"{name} {'ran' if record.last_outcome == 'ok' else 'failed'}{detail}", **record.as_json())
     if record.last_outcome != "ok":
         raise typer.Exit(1)
+
+
+@flags.command(commands)
+def remove(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    of: Annotated[str | None, typer.Option(metavar="APP", help="The app's name, if several have one.")] = None,
+) -> None:
+    """Forget a schedule that no live worker declares.
+
+    Use it for a retired schedule, or one whose app is gone. If a worker declares it again, it starts as new.
+
+    Example:
+      seqctl schedules remove nightly --of shop
+    """
+    store = ScheduleStore(flags.connect().stores.database("Schedules"))
+    namesakes = _named(store, name)
+    records = [record for record in namesakes if of in (None, record.app)]
+    if len(records) != 1:
+        apps = " or ".join(f"--of {quote(record.app)}" for record in namesakes)
+        raise InvalidInputError(f"Say whose schedule {name!r} to remove: {apps}.")
+    (record,) = records
+    if record.declarers:
+        raise SeqctlError(
+            f"A live worker declares {record.label}, and would add it again. Take it out of the code first."
+        )
+    store.remove(record)
+    report(f"Removed the schedule {record.label}.", **record.as_json())
+
+
+def _named(store: ScheduleStore, name: str) -> list[ScheduleRecord]:
+    records = store.all()
+    if found := [record for record in records if record.name == name]:
+        return found
+    raise NotFoundError(f"There is no schedule {name!r}.{suggestion(name, (r.name for r in records))}")

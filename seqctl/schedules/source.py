@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, cast
 
 from seqctl.policy import payloads
-from seqctl.policy.crashes import CRASH_LIMIT, POISON_CANDIDATE_FROM, gave_up
+from seqctl.policy.crashes import LOSS_LIMIT, POISON_CANDIDATE_FROM, WorkerLostError, stays_candidate
 from seqctl.schedules.record import ScheduleRecord
 from seqctl.schedules.registrar import Registrar, declaration_of, timing_of
 from seqctl.schedules.roster import record_of
@@ -135,19 +135,21 @@ class ScheduleSource:
         if not (row := self._store.claim(record, self._own[record.name], handler.lease_ms, early=early)):
             return None
         tick = Tick(row=row, handler=handler, position=payloads.decode(row.raw))
-        if row.interruptions < CRASH_LIMIT:
+        if row.interruptions < LOSS_LIMIT:
             return tick
-        tick.outcome = gave_up("worker lost: this tick kept killing its worker, and was given up")
+        tick.outcome = tick.judge(WorkerLostError(f"worker lost: it died {LOSS_LIMIT} times in a row in this tick"))
         self._warn("warning", f"The schedule {record.label} failed: {tick.outcome.error}.")
         self._settle(tick)
         return None
 
     def _settle(self, tick: Tick) -> bool:
         if tick.outcome.kind == "released":
-            return self._store.release(tick.row)
+            return self._store.release(tick.row, tick.outcome.delay_ms)
         completed = tick.outcome.kind == "completed"
-        # A schedule that has killed workers stays a poison candidate until one of its ticks succeeds.
-        is_candidate = not completed and tick.row.interruptions >= POISON_CANDIDATE_FROM
+        # The next tick of a deadly schedule starts as a poison candidate, so that it kills no more workers.
+        is_candidate = tick.row.interruptions >= POISON_CANDIDATE_FROM and (
+            stays_candidate(tick.outcome) or isinstance(tick.outcome.exception, WorkerLostError)
+        )
         return self._store.settle(
             tick.row,
             self._own[tick.row.id],

@@ -93,8 +93,8 @@ class ScheduleStore:
     def renew(self, tick: TickRow, lease_ms: float) -> bool:
         return self._write("renew_tick", tick, lease=int(lease_ms * 1000))
 
-    def release(self, tick: TickRow) -> bool:
-        return self._write("release_tick", tick)
+    def release(self, tick: TickRow, delay_ms: float) -> bool:
+        return self._write("release_tick", tick, delay=int(delay_ms * 1000))
 
     def settle(
         self,

@@ -29,8 +29,10 @@ def tick_action(schedule: Schedule, client: Client) -> TickAction:
             name = getattr(function.call, "__name__", "a function")
             return TickAction(lambda tick: function.call(), f"call {name}", None)
         case Enqueue() as job:
-            client.new_job(job.type, job.payload, {})  # refuses a payload that every tick would fail on
-            return TickAction(partial(_enqueue, client, job), f"enqueue {job.type}", job)
+            # This refuses a payload that every tick would fail on.
+            (raw,) = client.new_job(job.type, job.payload, {}).raws
+            details = [job.queue, msgspec.json.decode(raw)]
+            return TickAction(partial(_enqueue, client, job), f"enqueue {job.type}", details)
         case Sweep() as sweep:
             return TickAction(
                 partial(_sweep, client.stores, sweep), f"sweep {sweep.queue or ''}".strip(), sweep, True
@@ -39,7 +41,7 @@ def tick_action(schedule: Schedule, client: Client) -> TickAction:
 
 def tick_options(schedule: Schedule, action: TickAction) -> dict[str, Any]:
     """The options of a schedule's handler, which its source reads."""
-    details = msgspec.json.encode([schedule.timing, action.details], order="sorted", enc_hook=str)
+    details = msgspec.json.encode([schedule.timing, action.details], order="sorted")
     return {
         "timing": schedule.timing,
         "action": action.description,

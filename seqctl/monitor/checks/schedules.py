@@ -1,26 +1,65 @@
-"""Schedules that are overdue or failing."""
+"""Schedules that are overdue or failing, or that live workers have long disagreed on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from shlex import quote
 
-from seqctl.monitor.finding import Finding
+from seqctl.monitor.finding import Finding, listed
 from seqctl.monitor.overview import Overview
 from seqctl.policy.text import headline
 from seqctl.policy.units import format_age
+from seqctl.schedules.record import ScheduleRecord
 from seqctl.stores import Stores
 
 OVERDUE_AFTER_MS = 10_000
+CRITICAL_AFTER_MS = 60_000  # longer than a restart of all the workers takes
+DISAGREEMENT_LASTS_MS = 900_000  # longer than a rolling deploy takes
+
+_LIST = "seqctl schedules list"
 
 
 def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
-    for schedule in overview.schedules:
-        run = f"seqctl schedules run {quote(schedule.name)}"
-        if schedule.overdue_ms > OVERDUE_AFTER_MS:
-            declared = any(
-                worker.handles("schedules", "schedules", schedule.name) for worker in overview.working
-            )
-            text = f"The schedule {schedule.name} is {format_age(schedule.overdue_ms)} overdue"
-            yield Finding("overdue", f"{text}." if declared else f"{text}, and no live worker has it.", run)
-        elif schedule.last_outcome == "failed":
-            error = headline(schedule.last_detail)
-            yield Finding("schedule_failed", f"The schedule {schedule.name} failed: {error}", run)
+    active = [record for record in overview.schedules if not record.retired]
+    overdue = [record for record in active if record.overdue_ms > OVERDUE_AFTER_MS]
+    overdue.sort(key=lambda record: -record.overdue_ms)
+    if unserved := [record for record in overdue if not record.declarers]:
+        advice = "no live worker declares {}. Start one, or if the app is gone for good, use `schedules remove`"
+        yield _overdue(unserved, advice.format("it" if len(unserved) == 1 else "them"), "seqctl worker")
+    if served := [record for record in overdue if record.declarers]:
+        yield _overdue(served, "live workers take no tick", "seqctl queues workers")
+    if failed := [record for record in active if record.last_outcome == "failed" and record not in overdue]:
+        first = failed[0]
+        cause = headline(first.last_detail) if len(failed) == 1 else f"{first.name}: {headline(first.last_detail)}"
+        command = f"seqctl schedules run {quote(first.name)}"
+        yield Finding("schedule_failed", f"{_subject(failed)} failed: {cause}", command, since=first.last_run_at)
+    yield from _disagreements(active, overview.now)
+
+
+def _subject(records: Sequence[ScheduleRecord]) -> str:
+    return f"The schedule{'s' * (len(records) > 1)} {listed([record.label for record in records])}"
+
+
+def _overdue(records: Sequence[ScheduleRecord], why: str, command: str) -> Finding:
+    worst = records[0]
+    age = f"{'is' if len(records) == 1 else 'are up to'} {format_age(worst.overdue_ms)} overdue"
+    return Finding(
+        "overdue",
+        f"{_subject(records)} {age}, and {why}.",
+        command,
+        "critical" if worst.overdue_ms > CRITICAL_AFTER_MS else "warning",
+        since=worst.now - worst.overdue_ms * 1000,
+    )
+
+
+def _disagreements(records: Sequence[ScheduleRecord], now: int) -> Iterator[Finding]:
+    lasting: dict[ScheduleRecord, int] = {}
+    for record in records:
+        # Each declaration is as old as its oldest worker, and the disagreement began with the second.
+        starts = sorted(min(each.since for each in group) for group in record.by_declaration().values())
+        if len(starts) > 1 and now - starts[1] > DISAGREEMENT_LASTS_MS * 1000:
+            lasting[record] = starts[1]
+    if lasting:
+        text = (
+            f"{_subject([*lasting])} {'is' if len(lasting) == 1 else 'are'} declared in more than one way, and only "
+            "the newest ticks. Stop the old workers, or if these are two apps, give each a name in seqctl.toml."
+        )
+        yield Finding("schedule_disagreement", text, _LIST, since=min(lasting.values()))

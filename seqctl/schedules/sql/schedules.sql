@@ -51,7 +51,7 @@ returning claims, next_run_at, case when action = :action then position end, int
 update seqctl.schedules set lease_until = :now + :lease where id = :id and claims = :token returning id;
 
 -- name: release_tick
-update seqctl.schedules set claims = claims + 1, lease_until = :now, interruptions = interruptions - 1
+update seqctl.schedules set claims = claims + 1, lease_until = :now + :delay, interruptions = interruptions - 1
 where id = :id and claims = :token
 returning id;
 
