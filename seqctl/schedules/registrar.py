@@ -29,7 +29,9 @@ class Registrar:
     A worker with no schedule runs `task` too, since it may be the version that has dropped the last one.
     """
 
-    def __init__(self, store: ScheduleStore, worker_id: str, app: str, handlers: Mapping[str, Handler]) -> None:
+    def __init__(
+        self, store: ScheduleStore, worker_id: str, app: str, handlers: Mapping[str, Handler]
+    ) -> None:
         self.task = MaintenanceTask("Recording schedules", self._watch, 1, frees_work=False)
         self._store = store
         self._worker_id = worker_id

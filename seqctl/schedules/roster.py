@@ -22,7 +22,7 @@ def record_of(declaration: Declaration, namesakes: Sequence[ScheduleRecord]) -> 
     """Of the stored schedules with its name, the one that a declaration is about.
 
     That is its own app's. Failing that, an app that has been given a name and its unnamed self share one, so that no
-    tick runs twice. They know each other by the action: an unnamed app whose schedule does something else is a stranger.
+    tick runs twice. They know each other by the action: if that differs, they are two apps.
     """
     for record in namesakes:
         if record.app == declaration.app:
@@ -36,7 +36,7 @@ def record_of(declaration: Declaration, namesakes: Sequence[ScheduleRecord]) -> 
 
 
 class Roster:
-    """The stored schedules beside the live workers' declarations. A worker that is stopping takes no tick, so has no say."""
+    """The stored schedules beside the live workers' declarations. A worker that is stopping has no say."""
 
     def __init__(self, records: Sequence[ScheduleRecord], live: Iterable[Declared]) -> None:
         self.records = records

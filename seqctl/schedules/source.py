@@ -72,7 +72,9 @@ class ScheduleSource:
             self.refresh()
         claimed = self._claim(wanted[QUEUE]) if wanted and time.monotonic() >= self._read_at else []
         candidates = [tick for tick in claimed if tick.row.interruptions >= POISON_CANDIDATE_FROM]
-        return Poll(claimed, refused, candidates, max(0.0, self._read_at - time.monotonic()) if wanted else None)
+        return Poll(
+            claimed, refused, candidates, max(0.0, self._read_at - time.monotonic()) if wanted else None
+        )
 
     def _read(self) -> dict[str, ScheduleRecord]:
         named = self._store.named(self._own)
@@ -137,7 +139,9 @@ class ScheduleSource:
         tick = Tick(row=row, handler=handler, position=payloads.decode(row.raw))
         if row.interruptions < LOSS_LIMIT:
             return tick
-        tick.outcome = tick.judge(WorkerLostError(f"worker lost: it died {LOSS_LIMIT} times in a row in this tick"))
+        tick.outcome = tick.judge(
+            WorkerLostError(f"worker lost: it died {LOSS_LIMIT} times in a row in this tick")
+        )
         self._warn("warning", f"The schedule {record.label} failed: {tick.outcome.error}.")
         self._settle(tick)
         return None

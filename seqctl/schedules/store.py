@@ -82,12 +82,18 @@ class ScheduleStore:
     def remove(self, record: ScheduleRecord) -> None:
         self.db.run(self._queries("remove_schedule", id=record.id))
 
-    def claim(self, record: ScheduleRecord, own: Declaration, lease_ms: float, *, early: bool) -> TickRow | None:
+    def claim(
+        self, record: ScheduleRecord, own: Declaration, lease_ms: float, *, early: bool
+    ) -> TickRow | None:
         """None if another worker has the tick. Unless `early`, it must also be due, and `own` in force."""
-        claim = self._queries("claim_tick", id=record.id, early=early, lease=int(lease_ms * 1000), **_values(own))
+        claim = self._queries(
+            "claim_tick", id=record.id, early=early, lease=int(lease_ms * 1000), **_values(own)
+        )
         for token, planned_at, position, interruptions, now in self.db.rows(claim):
             raw, due_at = (position or "null").encode(), min(planned_at, now)
-            return TickRow(record.name, QUEUE, token, raw, 1, record.id, due_at, planned_at, interruptions, early)
+            return TickRow(
+                record.name, QUEUE, token, raw, 1, record.id, due_at, planned_at, interruptions, early
+            )
         return None
 
     def renew(self, tick: TickRow, lease_ms: float) -> bool:
@@ -109,7 +115,12 @@ class ScheduleStore:
     ) -> bool:
         result = {"outcome": outcome, "detail": detail, "position": to_json(position).decode()}
         return self._write(
-            "settle_tick", tick, next_run_at=next_run_at, interruptions=interruptions, **result, **_values(own)
+            "settle_tick",
+            tick,
+            next_run_at=next_run_at,
+            interruptions=interruptions,
+            **result,
+            **_values(own),
         )
 
     def _write(self, name: str, tick: TickRow, **values: Any) -> bool:

@@ -32,7 +32,7 @@ class Timing:
         return now if self.every_ms else self.after(now, now)
 
     def following(self, last_run_at: int | None, now: int) -> int:
-        """The first tick when this replaces another timing. If it would have been due since the last run, it is due now."""
+        """The first tick when this replaces another timing. One that has passed since the last run is due now."""
         return self.first(now) if last_run_at is None else max(now, self.after(last_run_at, last_run_at))
 
     def after(self, tick: int, now: int) -> int:

@@ -3,13 +3,16 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
 from seqctl import App
 from seqctl.policy.backoff import Backoff
+from seqctl.policy.crashes import LOSS_LIMIT
 from seqctl.policy.outcomes import RELEASED
 from seqctl.policy.units import format_time, parse_time
+from seqctl.schedules.registrar import Registrar
 from seqctl.schedules.source import ScheduleSource
 from seqctl.schedules.store import QUEUE, ScheduleStore
 from seqctl.schedules.timing import Timing
@@ -36,12 +39,10 @@ def listed(app):
 
 
 def source(db, every_ms=1000):
-    given = {"timing": Timing(every_ms), "action": "call"}
-    return ScheduleSource(
-        ScheduleStore(db),
-        [Handler(SCHEDULES, "s", QUEUE, print, "thread", Backoff(), 1, LEASE_MS, given)],
-        "",
-    )
+    given = {"timing": Timing(every_ms), "action": "call", "digest": ""}
+    handler = Handler(SCHEDULES, "s", QUEUE, print, "thread", Backoff(max_attempts=1), 1, LEASE_MS, given)
+    store = ScheduleStore(db)
+    return ScheduleSource(store, [handler], "default", Registrar(store, uuid4().hex, "default", {"s": handler}), print)
 
 
 def claim(source):
@@ -143,24 +144,62 @@ def test_a_run_by_hand_neither_moves_nor_replaces_the_next_tick(app, harness):
         harness.clock.advance(100)
         app.run(burst=True, schedule="s")
         assert len(harness.jobs()) == count and listed(app)["s"]["next_run_at"] == planned
+    app.remove(harness.jobs()[-1]["id"])
     harness.advance(800)
-    assert len(harness.jobs()) == 4
+    assert len(harness.jobs()) == 3
 
 
-def test_a_restart_keeps_the_next_run_and_a_new_timing_moves_it(app, harness):
-    first = source(app.stores.db)
-    first.settle_and_claim(claim(first), {})
-    assert claim(source(app.stores.db)) == []
-    assert len(claim(source(app.stores.db, every_ms=5000))) == 1
+def test_a_tick_adds_no_job_while_the_last_one_has_not_started(app, harness):
+    app.schedule_job("s", "report", every_ms=1000)
+    for _ in range(4):
+        harness.advance(1000)
+    [job] = harness.jobs()
+    shown = listed(app)["s"]
+    assert (shown["last_outcome"], shown["last_detail"]) == ("skipped", f"job {job['id']} has not started")
+
+    app.job("report", delays_ms=[60_000])(lambda job: 1 / 0)
+    harness.run()  # it starts, fails and waits for its retry
+    harness.advance(1000)
+    assert len(harness.jobs()) == 2 and listed(app)["s"]["last_outcome"] == "ok"
 
 
-def test_a_schedule_that_is_no_longer_declared_is_forgotten(app, harness):
-    for name in ("kept", "dropped"):
-        app.schedule(name, every_ms=1000)(lambda: None)
+@pytest.mark.parametrize("change", [{"type": "other"}, {"type": "report", "queue": "other"}])
+def test_a_job_left_by_a_former_declaration_holds_up_no_tick(app, harness, change):
+    app.schedule_job("s", "report", every_ms=1000)
     harness.run()
-    del app.registry.schedules["dropped"]
-    harness.run()
-    assert list(listed(app)) == ["kept"]
+    del app.registry.schedules["s"]
+    app.schedule_job("s", every_ms=1000, **change)
+    harness.advance(1000)
+    assert len(harness.jobs()) == 2
+
+
+def test_a_tick_that_keeps_killing_workers_is_a_poison_candidate_and_then_fails(app, harness):
+    def poll_and_die():
+        poll = source(app.stores.db).settle_and_claim([], {QUEUE: 1})
+        harness.clock.advance(LEASE_MS)
+        return len(poll.claimed), len(poll.poison_candidates)
+
+    polls = [poll_and_die() for _ in range(LOSS_LIMIT + 1)]
+    assert polls == [(1, 0)] * 2 + [(1, 1)] * (LOSS_LIMIT - 2) + [(0, 0)]
+    shown = listed(app)["s"]
+    assert shown["last_outcome"] == "failed" and shown["last_detail"].startswith("worker lost")
+
+    mended = source(app.stores.db)
+    poll = mended.settle_and_claim([], {QUEUE: 1})
+    assert len(poll.poison_candidates) == 1  # the next tick is not trusted either
+    mended.settle_and_claim(poll.claimed, {})
+    harness.clock.advance(1000)
+    assert poll_and_die() == (1, 0)
+
+
+def test_ticks_handed_back_at_shutdowns_are_not_crashes(app, harness):
+    for _ in range(4):
+        worker = source(app.stores.db)
+        poll = worker.settle_and_claim([], {QUEUE: 1})
+        [tick], tick.outcome = poll.claimed, RELEASED
+        harness.clock.advance(LEASE_MS - 1)
+        worker.settle_and_claim([tick], {})
+        assert not poll.poison_candidates and listed(app)["s"]["overdue_ms"] == 0
 
 
 def test_the_registry_remembers_each_queue_once(app, harness):

@@ -45,12 +45,44 @@ def test_settling_in_the_repeated_hour_does_not_repeat_the_tick():
     )
 
 
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/Paris", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("line", ["30 2 * * *", "30 1 * * *", "0 0 * * *", "45 * * * *"])
+def test_a_seconds_field_changes_only_the_seconds_across_daylight_saving(line, zone):
+    for start in ("2027-03-13", "2027-03-27", "2027-04-03", "2027-10-02", "2027-10-30", "2027-11-06"):
+        minutes = ticks(line, zone, start, 50)
+        assert ticks(f"0 {line}", zone, start, 50) == minutes
+        assert ticks(f"10,40 {line}", zone, start, 100) == sorted(minutes * 2)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "line"),
+    [
+        ("@hourly", "0 * * * *"),
+        ("@daily", "0 0 * * *"),
+        (" @Weekly", "0 0 * * 0"),
+        ("@monthly", "0 0 1 * *"),
+        ("@yearly", "0 0 1 1 *"),
+        ("0 9 * * SAT-SUN", "0 9 * * 6,0"),
+        ("0 9 * * mon-sun", "0 9 * * *"),
+        ("0 9 * * WED,FRI-MON", "0 9 * * 3,5,6,0,1"),
+        ("0 9 * * 5-2/2", "0 9 * * 5,0,2"),
+        ("0 9 * * 7-1", "0 9 * * 0,1"),
+    ],
+)
+def test_common_spellings(spelling, line):
+    assert ticks(spelling, "Asia/Tokyo", "2027-01-01", 12) == ticks(line, "Asia/Tokyo", "2027-01-01", 12)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
         ({}, "either every_ms or cron"),
         ({"every_ms": 1, "cron": "* * * * *"}, "either every_ms or cron"),
         ({"cron": "61 * * * *"}, "not valid"),
+        ({"cron": ""}, "not valid"),
+        ({"cron": "@reboot"}, "@daily"),
+        ({"cron": "*/90 * * * *"}, "use every_ms"),
+        ({"cron": "0 */36 * * *"}, "use every_ms"),
         ({"cron": "0 0 30 2 *"}, "not valid"),
         ({"cron": "* * * * *", "tz": "Europe/Pariss"}, "Did you mean 'Europe/Paris'"),
         ({"cron": "* * * * *", "tz": "Europe"}, "not a time zone"),

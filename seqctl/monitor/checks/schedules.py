@@ -22,15 +22,23 @@ def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
     overdue = [record for record in active if record.overdue_ms > OVERDUE_AFTER_MS]
     overdue.sort(key=lambda record: -record.overdue_ms)
     if unserved := [record for record in overdue if not record.declarers]:
-        advice = "no live worker declares {}. Start one, or if the app is gone for good, use `schedules remove`"
+        advice = (
+            "no live worker declares {}. Start one, or if the app is gone for good, use `schedules remove`"
+        )
         yield _overdue(unserved, advice.format("it" if len(unserved) == 1 else "them"), "seqctl worker")
     if served := [record for record in overdue if record.declarers]:
         yield _overdue(served, "live workers take no tick", "seqctl queues workers")
     if failed := [record for record in active if record.last_outcome == "failed" and record not in overdue]:
         first = failed[0]
-        cause = headline(first.last_detail) if len(failed) == 1 else f"{first.name}: {headline(first.last_detail)}"
+        cause = (
+            headline(first.last_detail)
+            if len(failed) == 1
+            else f"{first.name}: {headline(first.last_detail)}"
+        )
         command = f"seqctl schedules run {quote(first.name)}"
-        yield Finding("schedule_failed", f"{_subject(failed)} failed: {cause}", command, since=first.last_run_at)
+        yield Finding(
+            "schedule_failed", f"{_subject(failed)} failed: {cause}", command, since=first.last_run_at
+        )
     yield from _disagreements(active, overview.now)
 
 
