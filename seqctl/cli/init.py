@@ -15,7 +15,7 @@ from seqctl.db import dsn, schema
 from seqctl.errors import InvalidInputError, MissingTablesError
 from seqctl.handlers.loading import split_spec
 from seqctl.settings import FILE_NAME, VARIABLES, Settings, load_settings, settings_path
-from seqctl.stores import Stores
+from seqctl.stores import AWAITED, Stores
 
 commands = flags.new_app()
 
@@ -107,6 +107,8 @@ def init(
         return
     tables = "Created or upgraded the tables." if changed else "The tables are up to date."
     output.show([*(f"Wrote {name}." for name in written), *[tables] * bool(stores.db)])
+    if stores.awaits_open_sequence():
+        output.hint(AWAITED)
     for unsaved in given.keys() - saved.keys():
         output.hint(f"The DSN has a password, so it is not saved. Export it as {VARIABLES[unsaved]}.")
     if str(path) in written and not name:
@@ -153,7 +155,7 @@ def _print_sql(settings: Settings) -> None:
         stores = Stores(settings)
         assert stores.db is not None
         flags.announce(stores)
-        dialect, messages = stores.db.dialect, stores.messages_in_db
+        dialect, messages = stores.db.dialect, stores.makes_message_tables
         try:
             layout = schema.inspect(stores.db)
         except MissingTablesError:

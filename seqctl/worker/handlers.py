@@ -24,7 +24,7 @@ from seqctl.worker.options import WorkerOptions
 from seqctl.worker.registry import WorkerRegistry
 from seqctl.worker.resources import Resources
 from seqctl.worker.state import WorkerState
-from seqctl.worker.ticks import tick_action
+from seqctl.worker.ticks import tick_action, tick_options
 
 NO_HANDLER = """This worker has no handler. Give it one:
   in Python:      seqctl init --app tasks:app, then seqctl worker
@@ -93,7 +93,7 @@ class Handlers:
     def _is_new(self, queue: str) -> bool:
         """Whether the settings, the store's jobs and its past workers have all never named this queue."""
         stores = self._client.stores
-        stores.prepare()
+        stores.prepare(messages=False)
         store = stores.job_store()
         known = {*self._settings.queues, *store.types.queues(), *WorkerRegistry(store.db).queues()}
         return queue not in known and not store.db.rows(store.queries("any_pending", queue=queue))
@@ -171,7 +171,7 @@ class Handlers:
         return handlers
 
     def _queue_of(self, type: str) -> str:
-        self._client.stores.prepare()
+        self._client.stores.prepare(messages=False)
         return queue_by_flags(self._client.stores.job_store().types.records(), self._settings.name, type)
 
     def _consumers(self) -> list[Handler]:
@@ -235,7 +235,7 @@ class Handlers:
             backoff=Backoff(max_attempts=1),
             timeout_ms=schedule.timeout_ms,
             lease_ms=self._options.lease_ms,
-            options={"timing": schedule.timing, "action": action.description, "is_sweep": action.is_sweep},
+            options=tick_options(schedule, action),
             is_stopping=self._state.is_stopping,
         )
 

@@ -1,26 +1,22 @@
 """Opening a source of work for each kind of handler that a worker has."""
 
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from seqctl.client import Client
 from seqctl.db.database import Database
-from seqctl.errors import InvalidInputError
 from seqctl.jobs.deploys import WorkerTypes
 from seqctl.jobs.maintenance import JobMaintenance
 from seqctl.jobs.network import Network
 from seqctl.jobs.source import JobSource
 from seqctl.jobs.store import JobStore
 from seqctl.messages.source import MessageSource
-from seqctl.schedules.source import ScheduleSource
-from seqctl.schedules.store import ScheduleStore
-from seqctl.work.handler import SCHEDULES, Handler
+from seqctl.work.handler import Handler
 from seqctl.work.source import Source
 from seqctl.worker.handlers import Selected
 from seqctl.worker.options import WorkerOptions
 from seqctl.worker.registry import WorkerRegistry
 from seqctl.worker.resources import Resources
+from seqctl.worker.scheduling import with_schedules
 
 _JOBS_AT_ONCE = 3
 _MESSAGES_AT_ONCE = 8
@@ -28,24 +24,24 @@ _MESSAGES_AT_ONCE = 8
 
 class Sources:
     def __init__(self, client: Client, options: WorkerOptions, resources: Resources) -> None:
+        self._client = client
         self._stores = client.stores
         self._settings = client.settings
         self._options = options
         self._resources = resources
         # For leases, heartbeats and ticks: connections that handlers cannot keep busy.
         self.db = self._stores.db and self._stores.db.separate(2)
-        # Schedules are recorded under this name, so that no app forgets another's.
-        self._owner = self._settings.app or f"{Path.cwd()} {sys.argv[0]}"
 
     def open(self, selected: Selected, worker_id: str, network: Network) -> list[Source]:
-        self._stores.prepare()
+        self._stores.prepare(messages=bool(selected.consumers))
+        if selected.consumers or any(handler.options["is_sweep"] for handler in selected.schedules):
+            self._stores.need_open_sequence_tables()
         sources: list[Source] = []
         if selected.jobs:
             sources.append(self._jobs(selected.jobs, worker_id, network))
         if selected.consumers:
             sources.append(self._messages(selected.consumers))
-        if selected.schedules:
-            sources.append(self._schedules(selected.schedules))
+        sources = with_schedules(sources, selected.schedules, self.db, worker_id, self._client, self._options)
         for source in sources:
             self._resources.add(source.close)
         if self.db:
@@ -82,30 +78,7 @@ class Sources:
         }
         return MessageSource(self._stores.driver_on(self.db), handlers, slots)
 
-    def _schedules(self, handlers: Sequence[Handler]) -> Source:
-        sweeps = [handler.name for handler in handlers if handler.options["is_sweep"]]
-        if self._options.schedule:
-            if sweeps and self._stores.messages_are_private:
-                raise InvalidInputError(
-                    "With SEQ_QUEUE=memory, a sweep's messages would end with this command. "
-                    "A worker runs its sweeps when it starts."
-                )
-            run_now = [self._options.schedule]
-        else:
-            run_now = sweeps if self._stores.claim_refill() else []
-        return ScheduleSource(
-            ScheduleStore(self._database("Schedules")), handlers, self._owner, run_now=run_now
-        )
-
     def _update_registry(self, db: Database, selected: Selected) -> None:
         registry = WorkerRegistry(db)
         registry.forget_lost()
         registry.remember_queues({handler.queue for handler in (*selected.jobs, *selected.consumers)})
-        if not (self._options.external or self._options.schedule):
-            # Forget the schedules that this app once declared, and that neither it nor any live worker does now.
-            live = (tally for worker in registry.all() if not worker.lost for tally in worker.report.tallies)
-            keep = [
-                *(h.name for h in selected.schedules),
-                *(t.name for t in live if t.kind == SCHEDULES.name),
-            ]
-            ScheduleStore(db).forget_all_but(self._owner, keep)
