@@ -123,6 +123,9 @@ class ScheduleStore:
             **_values(own),
         )
 
+    def record_timeout(self, tick: TickRow, error: str | None) -> bool:
+        return self._write("record_timeout", tick, detail=error)
+
     def _write(self, name: str, tick: TickRow, **values: Any) -> bool:
         return bool(self.db.rows(self._queries(name, id=tick.schedule_id, token=tick.token, **values)))
 

@@ -99,7 +99,10 @@ def test_the_newer_declaration_holds_through_restarts_of_old_workers_until_a_rol
     deploy.advance(SECOND, times=3)
     assert deploy.runs == {"other": 4, "new": 4} and not deploy.findings()
     shown = deploy.listed()["s of shop"]["declarations"]
-    assert [(each["timing"], each["in_force"]) for each in shown] == [("every 1 s", True), ("0 0 1 1 * UTC", False)]
+    assert [(each["timing"], each["in_force"]) for each in shown] == [
+        ("every 1 s", True),
+        ("0 0 1 1 * UTC", False),
+    ]
 
     deploy.stop(new)
     deploy.advance(SECOND, times=2)

@@ -42,7 +42,9 @@ def source(db, every_ms=1000):
     given = {"timing": Timing(every_ms), "action": "call", "digest": ""}
     handler = Handler(SCHEDULES, "s", QUEUE, print, "thread", Backoff(max_attempts=1), 1, LEASE_MS, given)
     store = ScheduleStore(db)
-    return ScheduleSource(store, [handler], "default", Registrar(store, uuid4().hex, "default", {"s": handler}), print)
+    return ScheduleSource(
+        store, [handler], "default", Registrar(store, uuid4().hex, "default", {"s": handler}), print
+    )
 
 
 def claim(source):

@@ -58,8 +58,8 @@ returning id;
 -- name: record_timeout
 -- The tick's code is still running, so it keeps its lease and its token.
 update seqctl.schedules set last_run_at = :now, last_outcome = 'failed', last_detail = :detail
-where name = :name and claims = :token
-returning name;
+where id = :id and claims = :token
+returning id;
 
 -- name: settle_tick
 -- A run by hand may come from another version of the app, whose timing and position must not replace those in force.

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from importlib.resources import files
 from pathlib import Path
 
 import psycopg
@@ -143,6 +144,7 @@ def test_a_position_left_by_an_earlier_query_does_not_stop_a_sweep(app, harness)
     assert sweeps.run_sweep(sweeps.Sweep(TODO, "q"), app.stores.db, app.driver, "run_9") == (10, 0, None)
 
 
+QUEUE_TABLES = files("seqctl.db").joinpath("migrations", "messages.postgres.sql").read_text()
 ENGINE_TABLES = """
 create type seq.run_status as enum ('running', 'waiting', 'done');
 create table seq.runs (id text, status seq.run_status, channel varchar(16), created_at timestamptz,
@@ -167,7 +169,7 @@ def test_one_setting_sweeps_the_tables_of_open_sequence(app, settings_for, postg
     Path("seqctl.toml").write_text("sequence_sweeps = true\n")
     with Harness(app, **settings_for("postgres") | settings_for(backend)) as harness:
         with psycopg.connect(postgres_dsn) as conn:
-            conn.execute("create schema if not exists seq;" + ENGINE_TABLES)
+            conn.execute(f"create schema seq; {QUEUE_TABLES} {ENGINE_TABLES}")
         app.send("seq_call", {"v": 1, "run_id": "queued"})
         for _ in range(2):
             harness.advance(60_000)
