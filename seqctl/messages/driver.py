@@ -55,6 +55,7 @@ class Counts(NamedTuple):
 class StoreWarning(NamedTuple):
     text: str
     command: str | None  # what mends it
+    critical: bool = False  # the store cannot work at all
 
 
 class Stored(NamedTuple):
@@ -62,8 +63,14 @@ class Stored(NamedTuple):
     queue: str
     raw: bytes
     read_count: int
-    due_in_us: int  # negative once it is visible
+    visible_at: int
     created_at: int
+    seen_at: int  # the store's time when it was loaded
+
+    @property
+    def due_in_us(self) -> int:
+        """Negative once it is visible."""
+        return self.visible_at - self.seen_at
 
 
 class Read(NamedTuple):
@@ -178,6 +185,10 @@ class Driver(ABC):
         """Settings of the store that lose work or stop it."""
         return []
 
+    def find(self, ids: Sequence[str]) -> Iterator[Stored]:
+        """Those of these messages that are there."""
+        return (message for page in self.find_pages(ids) for message in page)
+
     def peek(self, queue: str, limit: int) -> list[Stored]:
         """The next messages to be read, hidden ones last. No read is counted."""
         return [message for page in self.peek_pages(queue, limit) for message in page]
@@ -224,8 +235,12 @@ class Driver(ABC):
         """The names of the queues that hold messages, found without counting them. Redis adds emptied ones."""
 
     @abstractmethod
-    def find(self, ids: Sequence[str]) -> Iterator[Stored]:
-        """Those of these messages that are there, loaded a few MiB at a time."""
+    def find_pages(self, ids: Sequence[str]) -> Iterator[list[Stored]]:
+        """Like `find`, in the order of `ids`, a few MiB at a time."""
+
+    @abstractmethod
+    def count_ahead(self, message: Stored, most: int) -> int:
+        """How many messages of its queue will be read before it, up to `most`."""
 
     @abstractmethod
     def peek_pages(self, queue: str, limit: int) -> Iterator[list[Stored]]:

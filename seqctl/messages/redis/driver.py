@@ -133,12 +133,16 @@ class RedisDriver(Driver):
                 parse_message(id, queue.decode(errors="replace"), *fields) for id, queue, *fields in rows
             )
             yield [
-                Stored(m.id, m.queue, m.raw, m.read_count, m.visible_at - now_ms * 1000, m.created_at)
+                Stored(m.id, m.queue, m.raw, m.read_count, m.visible_at, m.created_at, now_ms * 1000)
                 for m in found
             ]
 
-    def find(self, ids: Sequence[str]) -> Iterator[Stored]:
-        return (message for page in self._load(self.normalize_ids(ids)) for message in page)
+    def find_pages(self, ids: Sequence[str]) -> Iterator[list[Stored]]:
+        return self._load(self.normalize_ids(ids))
+
+    def count_ahead(self, message: Stored, most: int) -> int:
+        with self._client.errors():
+            return min(most, int(self._client.redis.zrank(f"oseq:q:{message.queue}", message.id) or 0))
 
     def peek_pages(self, queue: str, limit: int) -> Iterator[list[Stored]]:
         seen: set[str] = set()  # workers move messages back, so that one may be met twice
@@ -192,7 +196,7 @@ class RedisDriver(Driver):
         # From INFO, because hosted Redis often denies CONFIG.
         info = self._unless_denied(self._client.redis.info) or {}
         if info.get("cluster_enabled"):
-            return [StoreWarning(f"{self.label} {IS_CLUSTER}", None)]
+            return [StoreWarning(f"{self.label} {IS_CLUSTER}", None, critical=True)]
         found = []
         if not info.get("aof_enabled", True):
             risk = "Redis has no append-only file, so a crash loses every message since its last snapshot."

@@ -27,8 +27,8 @@ select queue, count(*) from seq.queue_dead group by queue;
 
 -- name: message_columns
 id::text, queue, convert_to(payload::text, 'UTF8'), read_ct,
-(date_part('epoch', least(greatest(visible_at, 'epoch'), '9999-12-30')) * 1000000)::bigint - :now,
-(date_part('epoch', least(greatest(created_at, 'epoch'), '9999-12-30')) * 1000000)::bigint
+(date_part('epoch', least(greatest(visible_at, 'epoch'), '9999-12-30')) * 1000000)::bigint,
+(date_part('epoch', least(greatest(created_at, 'epoch'), '9999-12-30')) * 1000000)::bigint, :now
 
 -- name: payload_bytes
 -- Bulk work asks for sizes first, and then for as many payloads as fit in memory.
@@ -36,6 +36,13 @@ octet_length(payload::text)
 
 -- name: peek_sizes
 select id, {payload_bytes} from seq.queue_messages where queue = :queue order by visible_at limit :limit;
+
+-- name: count_ahead
+select count(*) from (
+    select id, visible_at from seq.queue_messages
+    where queue = :queue and visible_at <= (select visible_at from seq.queue_messages where id = :id)
+    order by visible_at limit :limit) earlier
+where id < :id or visible_at < (select visible_at from seq.queue_messages where id = :id);
 
 -- name: message_sizes
 -- By id, which a read does not change. A page is a short walk of the primary key, however rare the queue, so it has

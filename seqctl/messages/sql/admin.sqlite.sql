@@ -8,7 +8,7 @@ select queue,
 from names where queue is not null;
 
 -- name: message_columns
-cast(id as text), queue, cast(payload as blob), read_ct, visible_at - :now, created_at
+cast(id as text), queue, cast(payload as blob), read_ct, visible_at, created_at, :now
 
 -- name: payload_bytes
 length(cast(payload as blob))

@@ -160,11 +160,16 @@ class SqlDriver(Driver):
     def queues(self) -> list[str]:
         return [queue for (queue,) in self.db.rows(self._queries("queues"))]
 
-    def find(self, ids: Sequence[str]) -> Iterator[Stored]:
-        sizes = self.db.rows(
-            self._queries("message_sizes_by_id", ids=list(map(int, self.normalize_ids(ids))))
+    def find_pages(self, ids: Sequence[str]) -> Iterator[list[Stored]]:
+        numbers = list(map(int, self.normalize_ids(ids)))
+        sizes: dict[int, int] = dict(self.db.rows(self._queries("message_sizes_by_id", ids=numbers)))
+        return map(
+            self._load, split_by_size([(id, sizes[id]) for id in dict.fromkeys(numbers) if id in sizes])
         )
-        return chain.from_iterable(map(self._load, split_by_size(sizes)))
+
+    def count_ahead(self, message: Stored, most: int) -> int:
+        counting = self._queries("count_ahead", queue=message.queue, id=int(message.id), limit=most)
+        return int(self.db.rows(counting)[0][0])
 
     def _load(self, ids: list[int]) -> list[Stored]:
         """In the order of `ids`, without those that have gone."""

@@ -104,7 +104,7 @@ def test_a_full_redis_refuses_sends_and_can_still_be_drained():
         first, second = app.driver.read("q", count=5)
         assert app.driver.delete(first.id) and app.driver.archive(second.id, "why")
         server.call("CONFIG SET", "maxmemory-policy", "allkeys-lru")
-        fixes = [fix.partition(f"-p {server.port} config set ")[2] for _, fix in app.driver.warnings()]
+        fixes = [fix.partition(f"-p {server.port} config set ")[2] for _, fix, _ in app.driver.warnings()]
         assert fixes == ["appendonly yes", "maxmemory-policy noeviction"]
 
 
