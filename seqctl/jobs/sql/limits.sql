@@ -21,7 +21,7 @@ for update skip locked;
 -- name: count_active
 -- Runs as a statement after lock_limits, so that it sees the claims of whoever held the lock before.
 select type, {app_of_holder}, running
-from (select type, worker_id, count(*) as running from seqctl.jobs where state = 'active' and type = any(:types)
+from (select type, worker_id, count(*) as running from seqctl.jobs where (state = 'active' or overrun_at is not null) and type = any(:types)
       group by type, worker_id) j;
 
 -- name: record_starts

@@ -24,6 +24,6 @@ for update skip locked;
 -- name: past_retention report
 select id from (
     select id, failed_at, row_number() over (order by failed_at desc, id desc) as newness
-    from seqctl.jobs where state = 'failed' and queue = :queue
+    from seqctl.jobs where state = 'failed' and overrun_at is null and queue = :queue
 ) failed
 where newness > cast(:max_failed as bigint) or failed_at <= :now - cast(:ttl as bigint) limit 20000;

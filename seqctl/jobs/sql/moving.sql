@@ -46,8 +46,9 @@ set queue = :queue, claims = claims + 1, unrouted_app = null,
     state = case when state = 'failed' or order_key is null then state else 'parked' end,
     dedupe_key = case when state = 'failed' or not {dedupe_key_is_taken} then dedupe_key end
 where id = any(:ids) and queue || '' = :source and state || '' in ('new', 'parked', 'ready', 'failed')
+  and overrun_at is null
   and (state || '' = 'failed' or (expires_at is null or expires_at > :now) and (j.order_key is null or not exists (
       select 1 from seqctl.jobs h
-      where h.order_key is not null and h.state in ('ready', 'active', 'detached') and h.state || '' <> 'ready'
-        and h.queue = j.queue and h.order_key = j.order_key)))
+      where h.order_key is not null and (h.state in ('ready', 'active', 'detached') or h.overrun_at is not null)
+        and h.state || '' <> 'ready' and h.queue = j.queue and h.order_key = j.order_key)))
 returning id;

@@ -19,8 +19,10 @@ from unnest(array(select distinct hashtext(queue || key) & 63
 jsonb_to_recordset(:keys::jsonb) as k (queue text, key text)
 
 -- name: holder_of_key
+-- A failed job keeps its key while the code of its last attempt runs on: see overruns.sql.
 (select h.id from seqctl.jobs h
- where h.order_key is not null and h.state in ('ready', 'active', 'detached') and h.queue = k.queue and h.order_key = k.key)
+ where h.order_key is not null and (h.state in ('ready', 'active', 'detached') or h.overrun_at is not null)
+   and h.queue = k.queue and h.order_key = k.key)
 
 -- name: first_waiting_for_key
 (select w.id from seqctl.jobs w

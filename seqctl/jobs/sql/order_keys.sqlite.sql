@@ -6,7 +6,8 @@
 
 -- name: holder_of_key
 (select h.id from seqctl_jobs h indexed by seqctl_jobs_holder
- where h.order_key is not null and h.state in ('ready', 'active', 'detached') and h.queue = k.queue and h.order_key = k.key)
+ where h.order_key is not null and (h.state in ('ready', 'active', 'detached') or h.overrun_at is not null)
+   and h.queue = k.queue and h.order_key = k.key)
 
 -- name: first_waiting_for_key
 (select w.id from seqctl_jobs w indexed by seqctl_jobs_waiting_for_key

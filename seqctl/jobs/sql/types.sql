@@ -35,7 +35,8 @@ select 1
 where exists (select 1 from seqctl.jobs
               where queue = :queue and type = :type and dedupe_key is not null and state <> 'failed')
    or exists (select 1 from seqctl.jobs
-              where queue = :queue and type || '' = :type and order_key is not null and state in ('ready', 'active', 'detached'))
+              where queue = :queue and type || '' = :type and order_key is not null
+                and (state in ('ready', 'active', 'detached') or overrun_at is not null))
    or exists (select 1 from seqctl.jobs where queue = :queue and type || '' = :type and state in ('new', 'parked'));
 
 -- name: has_unfinished_jobs

@@ -104,6 +104,7 @@ def _disagreeing(types: Sequence[TypeStatus]) -> Iterator[Finding]:
         what = " and ".join(name for name in differ if differ[name])
         text = f"Live workers disagree on the {what} of {listed(each.record.type for each in disputed)}."
         text += " The strictest limits hold." * differ["limits"] + " That is usual during a deploy."
+        text += " If they are different apps, give each a name of its own." * differ["queue"]
         since = min(each.versions[1].workers[0].started_at for each in disputed)
         yield Finding("workers_disagree", text, "seqctl types list", since=since)
 
