@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from seqctl.app import App as App
     from seqctl.errors import InvalidInputError as InvalidInputError
     from seqctl.errors import NonRetryableError as NonRetryableError
+    from seqctl.errors import NotFoundError as NotFoundError
     from seqctl.errors import RetryAfterError as RetryAfterError
     from seqctl.errors import SeqctlError as SeqctlError
     from seqctl.errors import StoreError as StoreError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from seqctl.job import Job as Job
     from seqctl.job_type import JobType as JobType
     from seqctl.jobs.events import Event as Event
+    from seqctl.jobs.info import JobInfo as JobInfo
     from seqctl.jobs.network import NetworkMonitor as NetworkMonitor
     from seqctl.message import Message as Message
     from seqctl.messages.rows import Row as Row
@@ -29,10 +31,12 @@ _MODULES = {
     "Event": "jobs.events",
     "InvalidInputError": "errors",
     "Job": "job",
+    "JobInfo": "jobs.info",
     "JobType": "job_type",
     "Message": "message",
     "NetworkMonitor": "jobs.network",
     "NonRetryableError": "errors",
+    "NotFoundError": "errors",
     "Rate": "options",
     "RetryAfterError": "errors",
     "Row": "messages.rows",

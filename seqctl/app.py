@@ -38,6 +38,8 @@ from seqctl.stores import Stores
 from seqctl.work.context import Payload
 
 if TYPE_CHECKING:
+    from seqctl.jobs.info import JobInfo
+    from seqctl.lookup import Lookup
     from seqctl.worker.worker import Worker
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -69,6 +71,7 @@ class App:
         self._lock = threading.Lock()
         self._settings: Settings | None = None
         self._client: Client | None = None
+        self._lookup: Lookup | None = None
         self._worker: Worker | None = None
         self._stop_requested = False
 
@@ -218,6 +221,29 @@ class App:
         client = self.client
         return (await client.aenqueue(client.new_jobs(type, payloads, options), conn)).ids
 
+    def get(self, id: str) -> "JobInfo | None":
+        """A job in any state. None if it is unknown, or has finished and has no receipt."""
+        return self._looking().get(id)
+
+    async def aget(self, id: str) -> "JobInfo | None":
+        return await asyncio.to_thread(self.get, id)
+
+    def wait(self, id: str, timeout_ms: Duration | None = None) -> "JobInfo":
+        """Wait until a job has failed or finished. Raises `TimeoutError`, or `NotFoundError` if it is unknown."""
+        return self._looking().wait(id, timeout_ms)
+
+    async def await_job(self, id: str, timeout_ms: Duration | None = None) -> "JobInfo":
+        return await self._looking().await_job(id, timeout_ms)
+
+    def _looking(self) -> "Lookup":
+        from seqctl.lookup import Lookup
+
+        stores = self.stores
+        with self._lock:
+            if self._lookup is None or self._lookup.stores is not stores:
+                self._lookup = Lookup(stores)
+            return self._lookup
+
     def retry(self, id: str) -> bool:
         """Make a failed job pending again, with all its attempts. False if there is no such failed job."""
         return any(self.stores.jobs.retry(_one(id)))
@@ -268,7 +294,7 @@ class App:
         from seqctl.worker.assemble import assemble
         from seqctl.worker.options import WorkerOptions
 
-        self._worker = assemble(self.client, self.network, WorkerOptions(**options))
+        self._worker = assemble(self.client, self.network, WorkerOptions(**options), self)
         return self._worker
 
     def run(self, *, drain: bool = False, burst: bool = False, **options: Unpack[RunOptions]) -> None:

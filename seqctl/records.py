@@ -57,6 +57,7 @@ class Scope(NamedTuple):
     queue: str | None = None
     type: str | None = None
     state: str | None = None
+    since: int = 0  # the store may leave out records whose last event is earlier
 
 
 class Origin(NamedTuple):

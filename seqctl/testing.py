@@ -74,7 +74,7 @@ class Harness:
         raise AssertionError(f"Work is still left after {max_steps} waits.")
 
     def jobs(self, state: str | None = None) -> list[dict[str, Any]]:
-        """The stored jobs, as `seqctl jobs list --json` shows them."""
+        """As `seqctl jobs list --json` shows them. Finished jobs need a state, such as `completed` or `any`."""
         return [job.as_json() for job in chain.from_iterable(self.app.stores.jobs.scan(Scope(state=state)))]
 
     def dead_letters(self) -> list[dict[str, Any]]:

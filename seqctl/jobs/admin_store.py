@@ -10,7 +10,8 @@ from seqctl.db.queries import Rows, Statement
 from seqctl.errors import InvalidInputError
 from seqctl.imports import SqlLedger
 from seqctl.jobs.parsing import parse_job
-from seqctl.jobs.record import STATES, JobRecord
+from seqctl.jobs.receipts import Receipts, first_of_each
+from seqctl.jobs.record import FINISHED, STATES, JobRecord
 from seqctl.jobs.row import ACTIVE, ANY_STATE, PENDING, JobRow
 from seqctl.jobs.store import REMOVED, JobStore, OrderKey, order_keys_of
 from seqctl.policy import options
@@ -111,6 +112,15 @@ class JobAdminStore:
         return list(starmap(JobRecord, self._db.rows(self._scoped("by_id", scope, ids=ids))))
 
     def scan(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
+        """Finished jobs come from their receipts, and only if the state is a finished one or `any`."""
+        if scope.state not in (*FINISHED, "any"):
+            return self._scan_stored(scope)
+        stored = self._scan_stored(scope._replace(state=None)) if scope.state == "any" else ()
+        # Stored jobs are read first, so that one that finishes between the two reads is found by the second.
+        jobs = first_of_each(chain.from_iterable(stored), Receipts(self._db).scan(scope))
+        return by_weight(jobs, lambda job: len(job.raw), 256)
+
+    def _scan_stored(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
         def rows(name: str, **params: Any) -> Rows:
             return self._db.rows(self._scoped(name, scope, **params))
 
@@ -123,13 +133,16 @@ class JobAdminStore:
         return (self._load(scope, ids) for page in sizes for ids in split_by_size(page))
 
     def newest_failures(self, scope: Scope, limit: int) -> Iterator[JobRecord]:
-        """The jobs that failed last, in no order. The scope's state is `failed` or `retrying`."""
+        """The jobs that failed last, without payloads. The scope's state is `failed` or `retrying`."""
         newest = self._scoped("newest_failures", scope, gave_up=int(scope.state == "failed"), limit=limit)
-        return chain.from_iterable(self._load(scope, ids) for ids in split_by_size(self._db.rows(newest)))
+        return starmap(JobRecord, self._db.rows(newest))
 
-    def get(self, id: object) -> JobRecord | None:
-        number = row_id(id)
-        return None if number is None else next(chain.from_iterable(self.scan(Scope([number]))), None)
+    def get(self, id: object, *, finished: bool = False) -> JobRecord | None:
+        """With `finished`, a job that has left the store is looked for among the receipts."""
+        if (number := row_id(id)) is None:
+            return None
+        job = next(iter(self._load(Scope(), [number])), None)
+        return job or (next(Receipts(self._db).scan(Scope([number])), None) if finished else None)
 
     def counts(self) -> list[JobCounts]:
         return list(starmap(JobCounts, self._db.rows(self._queries("counts"))))

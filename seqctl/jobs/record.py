@@ -8,6 +8,8 @@ from seqctl.policy.units import format_time
 from seqctl.records import Record, shown_error
 
 STATES = ("pending", "retrying", "active", "detached", "failed")
+FINISHED = ("completed", "removed", "expired")  # the job is deleted, and leaves a receipt
+SELECTABLE = (*STATES, *FINISHED, "any")
 
 
 def _time(at: int | None) -> str | None:
@@ -35,6 +37,7 @@ class JobRecord(Record):
     claims: int = 0
     edited_at: int | None = None
     last_failed_at: int | None = None
+    started_at: int | None = None
 
     @property
     def state(self) -> str:
@@ -46,6 +49,11 @@ class JobRecord(Record):
     @property
     def retrying(self) -> bool:
         return self.attempts > 0 and self.state == "pending"
+
+    @property
+    def last_worker(self) -> str | None:
+        """None if it has not started, though a worker may have claimed it and handed it back."""
+        return self.worker if self.started_at else None
 
     @property
     def last_event_at(self) -> int | None:
@@ -81,6 +89,8 @@ class JobRecord(Record):
             "created_at": format_time(self.created_at),
             "imported_at": _time(self.imported_at),
             "edited_at": _time(self.edited_at),
+            "started_at": _time(self.started_at),
+            "worker": self.last_worker,
             "failed_at": _time(self.gave_up_at),
             "expires_at": _time(self.expires_at),
             "priority": self.priority,

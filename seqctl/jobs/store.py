@@ -12,9 +12,11 @@ from seqctl.db.database import Database
 from seqctl.db.queries import Rows, Statement
 from seqctl.errors import LockedError
 from seqctl.jobs.declarations import JobTypes
+from seqctl.jobs.endings import Endings
 from seqctl.jobs.events import Events
 from seqctl.jobs.history import extend_history
 from seqctl.jobs.partitions import Head
+from seqctl.jobs.record import FINISHED
 from seqctl.jobs.row import PENDING, JobRow
 from seqctl.policy.crashes import WorkerLostError, stays_candidate
 from seqctl.policy.outcomes import Outcome
@@ -23,7 +25,6 @@ from seqctl.work.row import Settlement
 EXPIRED = Outcome("expired")
 REMOVED = Outcome("removed")
 
-_DELETING = frozenset(("completed", "expired", "removed"))
 _ROWS_WITH_PAYLOADS = 32  # read at once, since each may have 1 MiB
 _SEIZED = -1  # the token that the statement `seize` gives a job
 _LOCKED_WAIT_S = 8
@@ -70,6 +71,7 @@ class JobStore:
         self.events = events
         self.queries = db.queries("jobs")
         self.types = JobTypes(db)
+        self._endings = Endings(self.queries, self.types)
 
     def settle(
         self,
@@ -78,25 +80,27 @@ class JobStore:
         before: Sequence[Statement] = (),
         after: Sequence[Statement] = (),
     ) -> Settled:
-        """Write outcomes, pass on the order keys, and tell listeners: the one step by which a job ends.
+        """Write outcomes and receipts, pass on the order keys, and tell listeners: the one step by which a job ends.
 
         Handlers' outcomes, recovery, expiry and removal all come through here. It is one transaction and one round
         trip, which `before` and `after` join. Order keys are locked first, and rows only then, or it could deadlock.
         """
-        deleting: dict[str, int] = {}
+        ending: list[Settlement] = []
         changing: dict[str, dict[str, Any]] = {}
         keys = set()
         for settlement in settlements:
             row: JobRow = settlement.row  # type: ignore[assignment]  # cast() would be a call for each job
-            if settlement.outcome.kind in _DELETING:
-                deleting[row.id] = row.token
+            if settlement.outcome.kind in FINISHED:
+                ending.append(settlement)
             else:
                 changing[row.id] = _change(row, settlement.outcome)
             if row.order_key is not None:
                 keys.add(OrderKey(row.queue, row.order_key))
-        writes = [self.queries("delete", ids=deleting.keys(), tokens=deleting)] if deleting else []
+        writes = self._endings.statements(ending) if ending else []
         if changing:
             writes.append(self.queries("settle", ids=changing.keys(), changes=changing))
+            if any(change["state"] == "failed" for change in changing.values()):
+                before = [*before, self.queries("wake_waiters")]
         lock, elect = (self._for_keys(keys, "lock_keys"), self._for_keys(keys, "elect")) if keys else ((), ())
         _, _, written, elected, rows_after = self.db.run_groups(lock, before, writes, elect, after)
         refused: list[Settlement] = []
@@ -146,7 +150,7 @@ class JobStore:
         size = _ROWS_WITH_PAYLOADS if is_heard else max(1, len(ids))
         for start in range(0, len(ids), size):
             yield self.rows(
-                ids[start : start + size], states, payload=is_heard, history=event not in _DELETING
+                ids[start : start + size], states, payload=is_heard, history=event not in FINISHED
             )
 
     def rows(

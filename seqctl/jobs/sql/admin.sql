@@ -4,7 +4,7 @@
 id, cast(id as text) as shown, queue, convert_to(payload, 'UTF8'), last_error, created_at,
 case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
 dedupe_key, external_id, expires_at, progress, overrides, history, imported_at, worker_id, lease_until, interruptions,
-claims, edited_at, failed_at
+claims, edited_at, failed_at, {last_start}
 
 -- name: in_scope
 (cast(:queue as text) is null or queue || '' = cast(:queue as text))
@@ -27,9 +27,19 @@ where (state = 'failed' or state = 'detached') and state between cast(:state as 
   and id > cast(:after as bigint) and {in_scope}
 order by state, id limit :limit;
 
+-- name: failure_columns
+-- The same as record_columns, without the payload. The history is needed only for a job that 0.1.0 left retrying.
+id, cast(id as text) as shown, queue, {no_payload}, last_error, created_at,
+case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
+dedupe_key, external_id, expires_at, progress, overrides, case when failed_at is null then history end, imported_at,
+worker_id, lease_until, interruptions, claims, edited_at, failed_at
+
+-- name: no_payload
+''::bytea
+
 -- name: newest_failures
 -- Failed jobs if :gave_up, and otherwise retrying ones.
-select id, {record_bytes} from seqctl.jobs
+select {failure_columns} from seqctl.jobs
 where (attempts > 0 or failed_at is not null) and (state = 'failed') = (cast(:gave_up as integer) = 1)
   and state || '' = any(:states) and {in_scope}
 order by (state = 'failed'), failed_at desc nulls last limit :limit;
@@ -54,7 +64,7 @@ on conflict (number, at_ms, kind, store) do update set event = 'removed';
 update seqctl.jobs j
 set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
     attempts = 0, interruptions = 0, run_at = :now + (:batch::jsonb -> id::text ->> 'delay')::bigint,
-    last_error = null, failed_at = null, expires_at = null, progress = null,
+    started_at = null, last_error = null, failed_at = null, expires_at = null, progress = null,
     dedupe_key = case when :batch::jsonb -> id::text ->> 'keeps_key' = '1' and not {dedupe_key_is_taken} then dedupe_key end
 where id = any(:ids) and state || '' = 'failed' and not (:unless_key_taken::integer = 1 and {dedupe_key_is_taken})
 returning id;

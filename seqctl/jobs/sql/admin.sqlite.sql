@@ -2,7 +2,7 @@
 id, cast(id as text) as shown, queue, cast(payload as blob), last_error, created_at,
 case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
 dedupe_key, external_id, expires_at, progress, overrides, history, imported_at, worker_id, lease_until, interruptions,
-claims, edited_at, failed_at
+claims, edited_at, failed_at, {last_start}
 
 -- name: record_bytes
 length(cast(payload as blob)) + coalesce(length(cast(history as blob)), 0) + coalesce(length(cast(last_error as blob)), 0)
@@ -12,8 +12,11 @@ select id, {record_bytes} from seqctl_jobs indexed by seqctl_jobs_failed_or_deta
 where (state = 'failed' or state = 'detached') and state = :state and id > :after and {in_scope}
 order by id limit :limit;
 
+-- name: no_payload
+x''
+
 -- name: newest_failures
-select id, {record_bytes} from seqctl_jobs indexed by seqctl_jobs_failing
+select {failure_columns} from seqctl_jobs indexed by seqctl_jobs_failing
 where (attempts > 0 or failed_at is not null) and (state = 'failed') = :gave_up
   and state || '' = any(:states) and {in_scope}
 order by failed_at desc limit :limit;
@@ -28,7 +31,7 @@ on conflict (number, at_ms, kind, store) do update set event = 'removed';
 update seqctl_jobs as j
 set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
     attempts = 0, interruptions = 0, run_at = :now + json_extract(b.fields, '$.delay'),
-    last_error = null, failed_at = null, expires_at = null, progress = null,
+    started_at = null, last_error = null, failed_at = null, expires_at = null, progress = null,
     dedupe_key = case when json_extract(b.fields, '$.keeps_key') and not {dedupe_key_is_taken} then dedupe_key end
 from (select cast(key as integer) as job_id, value as fields from json_each(:batch)) b
 where id = b.job_id and state || '' = 'failed' and not (:unless_key_taken and {dedupe_key_is_taken})

@@ -4,10 +4,53 @@
 -- JSON object of id -> token, and :ids has the same ids, so that the rows are found by their primary key.
 
 -- name: delete
--- The only statement that deletes a job: completed, expired or removed.
+-- Ends jobs with one :outcome, and writes the receipts of those that it has deleted.
+with gone as (
+    delete from seqctl.jobs
+    where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint
+    returning id, queue, type, worker_id, attempts, created_at, {last_start} as started_at
+), noted as (
+    insert into seqctl.receipts (number, block, finished_at, outcome, queue, type, worker_id, process,
+                                 ids, failures, created_ago, started_ago)
+    select max(nextval('seqctl.receipt_numbers')), id / 64, (select :now), :outcome::text, queue, type, worker_id,
+           :process::text, array_agg(id), array_agg(attempts), array_agg((select :now) - created_at),
+           array_agg((select :now) - started_at)
+    from gone group by id / 64, queue, type, worker_id
+)
+select id::text from gone where (select {notify_if_awaited});
+
+-- name: write_receipts
+-- Empty: `delete` does it. On SQLite, where a statement changes only one table, this precedes `delete`.
+
+-- name: delete_without_receipts
 delete from seqctl.jobs
-where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint
+where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint and (select {notify_if_awaited})
 returning id::text;
+
+-- name: last_start
+-- A job that was claimed and handed back has not started.
+case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_at end
+
+-- name: keep_results
+-- Precedes the delete. :kept is id -> the fields below. The row locks keep each token as it is until then.
+insert into seqctl.results (id, kept_until, finished_at, created_at, started_at, failures, outcome, queue, type,
+                            worker_id, process, result_error, result, payload)
+select id, :now + (:kept::jsonb -> id::text ->> 'keep')::bigint, :now, created_at, {last_start}, attempts,
+       :kept::jsonb -> id::text ->> 'outcome', queue, type, worker_id, :process::text,
+       :kept::jsonb -> id::text ->> 'result_error', :kept::jsonb -> id::text ->> 'result', payload
+from seqctl.jobs where id = any(:ids) and claims = (:kept::jsonb -> id::text ->> 'token')::bigint
+for update
+on conflict do nothing;
+
+-- name: notify_if_awaited
+-- Always true. Whoever is in `app.wait` holds the first lock. The second lets only one commit at a time notify, for
+-- the reason given in db/notifications.py.
+case when pg_try_advisory_lock(1936028008, 0) then pg_advisory_unlock(1936028008, 0)
+     when pg_try_advisory_xact_lock(1936028008, 1) then pg_notify('seqctl_finished', '')::text = ''
+     else true end
+
+-- name: wake_waiters
+select {notify_if_awaited};
 
 -- name: settle
 -- Every other outcome. :changes is id -> the fields below. Raising `claims` makes a second settle, or a late one,

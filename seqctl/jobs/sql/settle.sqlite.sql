@@ -1,3 +1,24 @@
+-- name: write_receipts
+insert into seqctl_receipts (number, block, finished_at, outcome, queue, type, worker_id, process,
+                             ids, failures, created_ago, started_ago)
+select (select coalesce(max(number), 0) from seqctl_receipts) + sum(count(*)) over (rows unbounded preceding),
+       j.id / 64, :now, :outcome, queue, j.type, worker_id, :process, json_group_array(j.id), json_group_array(attempts),
+       json_group_array(:now - created_at), json_group_array(:now - {last_start})
+from json_each(:tokens) t cross join seqctl_jobs j on j.id = cast(t.key as integer)
+where j.claims = t.value group by j.id / 64, queue, j.type, worker_id;
+
+-- name: keep_results
+insert or replace into seqctl_results (id, kept_until, finished_at, created_at, started_at, failures, outcome, queue,
+                                       type, worker_id, process, result_error, result, payload)
+select j.id, :now + json_extract(k.value, '$.keep'), :now, created_at, {last_start}, attempts,
+       json_extract(k.value, '$.outcome'), queue, j.type, worker_id, :process,
+       json_extract(k.value, '$.result_error'), json_extract(k.value, '$.result'), payload
+from json_each(:kept) k cross join seqctl_jobs j on j.id = cast(k.key as integer)
+where j.claims = json_extract(k.value, '$.token');
+
+-- name: delete_without_receipts
+{delete}
+
 -- name: delete
 -- The join is quicker than `(id, claims) in (...)`, for which SQLite builds a second temporary index.
 delete from seqctl_jobs
@@ -40,3 +61,4 @@ order by id;
 
 -- name: short_lock_timeout
 -- name: wake_workers
+-- name: wake_waiters

@@ -1,0 +1,21 @@
+-- name: receipt_columns
+outcome, queue, type, worker_id, process, finished_at, ids, failures, created_ago, started_ago
+
+-- name: result_bytes
+length(cast(payload as blob)) + coalesce(length(cast(result as blob)), 0)
+
+-- name: payload_bytes
+cast(payload as blob)
+
+-- name: has_job
+exists (select 1 from json_each(r.ids) e where e.value = f.id)
+
+-- name: drop_receipts
+delete from seqctl_receipts where number <= :last;
+
+-- name: drop_results
+delete from seqctl_results where id = any(:ids);
+
+-- SQLite has no notifications, so this is empty.
+
+-- name: ask_for_notifications
