@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
+from seqctl.db.parameters import to_json
 from seqctl.errors import InvalidInputError
 from seqctl.policy import payloads
 from seqctl.policy.causes import ID_LENGTH, cause_of
@@ -19,6 +20,8 @@ Test = Callable[[Record], bool]
 
 MAX_CAUSES = 10_000
 _SAMPLE = 5
+_MISSING = object()
+_LONGEST_VALUE = 200
 
 
 @dataclass(frozen=True)
@@ -64,20 +67,20 @@ class Selection:
         return Scope(numbers, self.queue, self.type, self.state)
 
     def records(self, store: AdminStore) -> Iterator[Record]:
-        found: Iterator[Record] = chain.from_iterable(store.scan(self.scope))
-        for test in self._tests(store):
+        now = store.now() if self.since or self.until else 0
+        since = parse_moment(self.since, now) if self.since else 0
+        until = parse_moment(self.until, now) + 999 if self.until else 2**63  # times are shown in ms
+        found: Iterator[Record] = chain.from_iterable(store.scan(self.scope._replace(since=since)))
+        for test in self._tests(store, since, until):
             found = filter(test, found)
         return islice(found, self.limit)
 
-    def _tests(self, store: AdminStore) -> Iterator[Test]:
+    def _tests(self, store: AdminStore, since: int, until: int) -> Iterator[Test]:
         # "7" and "0000000000000007" have one number, but are ids of different stores.
         if self.ids is not None:
             ids = {id.strip() for id in self.ids}
             yield lambda record: record.id in ids
         if self.since or self.until:
-            now = store.now()
-            since = parse_moment(self.since, now) if self.since else 0
-            until = parse_moment(self.until, now) + 999 if self.until else 2**63  # times are shown in ms
             yield lambda record: (at := record.last_event_at) is not None and since <= at <= until
         if self.error:
             text = self.error.casefold()
@@ -101,10 +104,33 @@ class Selection:
         return found[0] if found else prefix
 
 
+def _steps(path: str) -> list[str]:
+    return re.findall(r"[^.\[\]]+", path.strip().removeprefix("$"))
+
+
+def _value_at(raw: bytes, steps: Sequence[str]) -> Any:
+    value: Any = payloads.readable(raw)
+    if steps[0] == "payload" and not (isinstance(value, dict) and "payload" in value):
+        value = {"payload": value}  # the path as it reads in --json output
+    for step in steps:
+        try:
+            value = value[int(step) if isinstance(value, list) else step]
+        except (LookupError, TypeError, ValueError):
+            return _MISSING
+    return value
+
+
+def parse_path(path: str) -> Callable[[Record], Any]:
+    """A function that gives the value at a path in a payload, or None."""
+    if not (steps := _steps(path)) or "=" in path:
+        raise InvalidInputError(f"--by takes a path in the payload, such as user.id, not {path[:40]!r}.")
+    return lambda record: None if (value := _value_at(record.raw, steps)) is _MISSING else value
+
+
 def parse_where(condition: str) -> Test:
     """A test of the payload for `PATH=VALUE`, such as `user.id=7` or `items[0].sku=A1`."""
     path, _, text = condition.partition("=")
-    steps = re.findall(r"[^.\[\]]+", path.strip().removeprefix("$"))
+    steps = _steps(path)
     if not steps or not text:
         raise InvalidInputError(f"--where takes PATH=VALUE, such as user.id=7, not {condition[:40]!r}.")
     if path.rstrip().endswith(("!", "<", ">", "~")) or text.startswith("="):
@@ -114,14 +140,7 @@ def parse_where(condition: str) -> Test:
     wanted = payloads.readable(text.encode(errors="replace"))
 
     def test(record: Record) -> bool:
-        value: Any = payloads.readable(record.raw)
-        if steps[0] == "payload" and not (isinstance(value, dict) and "payload" in value):
-            value = {"payload": value}  # the path as it reads in --json output
-        for step in steps:
-            try:
-                value = value[int(step) if isinstance(value, list) else step]
-            except (LookupError, TypeError, ValueError):
-                return False
+        value = _value_at(record.raw, steps)
         return bool(
             value == text or (value == wanted and isinstance(value, bool) == isinstance(wanted, bool))
         )
@@ -170,22 +189,31 @@ class Group:
     last_at: int
     count: int = 0
     queues: set[str] = field(default_factory=set)
+    value: Any = None  # where causes are split by a part of the payload
 
     def as_json(self) -> dict[str, Any]:
         times = {"first_at": format_time(self.first_at), "last_at": format_time(self.last_at)}
         return vars(self) | times | {"queues": sorted(self.queues)}
 
 
-def group_by_cause(records: Iterator[Record]) -> list[Group]:
-    """The commonest first. Causes past the first 10,000 are counted together, as `other`."""
-    groups: dict[str, Group] = {}
+def group_by_cause(records: Iterator[Record], by: Callable[[Record], Any] | None = None) -> list[Group]:
+    """The commonest first. With `by`, each of its values has a group of its own.
+
+    Groups past the first 10,000 are counted together, as `other`.
+    """
+    groups: dict[tuple[str, bytes], Group] = {}
     for record in records:
         cause, pattern = cause_of(record.error)
         at = record.last_event_at or record.created_at
-        if cause not in groups and len(groups) >= MAX_CAUSES:
-            cause, pattern = "other", "(too many causes to tell apart)"
-        if (group := groups.get(cause)) is None:
-            group = groups[cause] = Group(cause, pattern, record.error and redact(record.error), at, at)
+        value = by(record) if by else None
+        if len(spelt := to_json(value)) > _LONGEST_VALUE:
+            spelt = spelt[:_LONGEST_VALUE]
+            value = spelt.decode(errors="ignore") + "..."
+        if (cause, spelt) not in groups and len(groups) >= MAX_CAUSES:
+            cause, pattern, value, spelt = "other", "(too many causes to tell apart)", None, b""
+        if (group := groups.get((cause, spelt))) is None:
+            sample = record.error and redact(record.error)
+            group = groups[cause, spelt] = Group(cause, pattern, sample, at, at, value=value)
         group.count += 1
         group.queues.add(record.queue)
         if at > group.last_at:

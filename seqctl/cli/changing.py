@@ -15,6 +15,7 @@ from seqctl.cli.progress import progress
 from seqctl.cli.selecting import Chosen, Kind, S
 from seqctl.cli.writes import Write, report
 from seqctl.errors import InvalidInputError, StoreError
+from seqctl.jobs.record import FINISHED
 from seqctl.monitor import names
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration, parse_rate
@@ -49,6 +50,11 @@ def remove(kind: Kind[S], chosen: Chosen, write: Write, file: Path | None) -> No
 
 
 def apply(kind: Kind[S], change: Change[S], chosen: Chosen, write: Write) -> None:
+    if chosen.selection.state in (*FINISHED, "any"):
+        raise InvalidInputError(
+            f"A job that has finished cannot be changed, so --state {chosen.selection.state} is only for "
+            "list, causes and export."
+        )
     unbounded = not (chosen.selection.ids or chosen.selection.filtered or chosen.all)
     if unbounded and write.yes and not write.dry_run:
         raise InvalidInputError(

@@ -1,7 +1,6 @@
 """seqctl jobs"""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
@@ -10,22 +9,22 @@ import typer
 from seqctl.admin import changes
 from seqctl.admin.edit import replace_payload
 from seqctl.app import App
-from seqctl.cli import changing, editing, flags, inputs, output, records, selecting, views
+from seqctl.cli import changing, editing, flags, inputs, job_views, output, records, selecting, views
 from seqctl.cli.advice import on_store
-from seqctl.cli.output import BAD, DIM, WARN
+from seqctl.cli.job_selecting import KIND, open_jobs, select_flags, stored_or_finished
+from seqctl.cli.output import WARN
 from seqctl.cli.writes import Write, report, write_flags
 from seqctl.db.file_loads import Batches, FileLoad
-from seqctl.errors import InvalidInputError, SeqctlError, suggestion
-from seqctl.jobs.admin_store import JobAdminStore
+from seqctl.errors import InvalidInputError, SeqctlError
 from seqctl.jobs.enqueue import new_jobs
-from seqctl.jobs.history import read_history
-from seqctl.jobs.record import STATES, JobRecord
+from seqctl.jobs.receipts import Receipt
+from seqctl.jobs.record import JobRecord
 from seqctl.monitor import names
+from seqctl.monitor.finding import Finding
 from seqctl.monitor.why import reasons
 from seqctl.policy import options
 from seqctl.policy.causes import cause_of
-from seqctl.policy.text import headline
-from seqctl.records import Scope, shown_error
+from seqctl.records import Scope
 
 commands = flags.new_app(no_args_is_help=True)
 Id = Annotated[str, typer.Argument(metavar="ID")]
@@ -41,54 +40,6 @@ def jobs() -> None:
     Example:
       seqctl jobs causes
     """
-
-
-@flags.sharing(chosen=selecting.select_flags)
-def _select_flags(
-    chosen: selecting.Chosen,
-    types: Annotated[selecting.Once, typer.Option("--type", metavar="T", help="Only this type.")] = None,
-    states: Annotated[
-        selecting.Once,
-        typer.Option("--state", metavar="S", help="pending, retrying, active, detached or failed."),
-    ] = None,
-) -> selecting.Chosen:
-    type, state = selecting.once(type=types, state=states).values()
-    if state is not None and state.lower() not in STATES:
-        advice = " Lost jobs are among the active." if state.lower() == "lost" else suggestion(state, STATES)
-        raise InvalidInputError(f"--state is one of {', '.join(STATES)}.{advice}")
-    return chosen._replace(selection=replace(chosen.selection, type=type, state=state and state.lower()))
-
-
-def _open() -> tuple[App, JobAdminStore]:
-    app = flags.connect()
-    return app, app.stores.jobs
-
-
-def _state(job: JobRecord, now: int) -> output.Span:
-    if job.stored_state == "active" and (job.lease_until or now) < now:
-        return ("lost", BAD)
-    if job.retrying:
-        return ("retrying", WARN)
-    return (
-        ("detached", "")
-        if job.stored_state == "detached"
-        else (job.state, BAD if job.state == "failed" else "")
-    )
-
-
-def _table(records: Iterable[JobRecord], now: int) -> Iterator[output.Line]:
-    def cells(job: JobRecord) -> list[output.Span]:
-        when = views.relative(job.gave_up_at or job.run_at, now)
-        detail = headline(job.error) or (views.payload(job.raw), DIM)
-        return [job.id, job.queue, job.type, _state(job, now), str(job.attempts), when, detail]
-
-    headers = ["ID", "QUEUE", "TYPE", "STATE", "FAILS", "WHEN", "ERROR OR PAYLOAD"]
-    return output.table(headers, map(cells, records), right=["FAILS"], cut=["TYPE", "ERROR OR PAYLOAD"])
-
-
-KIND = selecting.Kind(
-    "jobs", "job", "finished, expired or never existed", _select_flags, _open, _table, "failed"
-)
 
 
 @flags.command(commands)
@@ -150,50 +101,19 @@ records.add_shared_commands(commands, KIND)
 
 @flags.command(commands)
 def show(id: Id) -> None:
-    """Show one job in full: its payload, and each failed attempt.
+    """Show one job in full: its payload and each failed attempt, or its receipt.
 
     Example:
       seqctl jobs show 42
     """
-    app, store = _open()
-    job: JobRecord = KIND.one(store, id)
-    now, pause = store.now(), app.stores.pauses()["jobs"].get(job.queue)
-    cause = job.error and cause_of(job.error).id
+    app, store = open_jobs()
+    job = stored_or_finished(store, id)
     if flags.given.json:
-        output.show_json(job.as_json() | {"cause": cause})
-        return
-    facts: list[tuple[str, output.Span | None]] = [
-        ("Job", job.id),
-        ("Type", job.type),
-        (
-            "Queue",
-            (pause.describe(job.queue, now), WARN) if pause else job.queue,
-        ),
-        ("State", _state(job, now)),
-        ("Failures", str(job.attempts)),
-        ("Progress", None if job.progress is None else f"{job.progress:.0%}"),
-        ("Priority", str(job.priority) if job.priority else None),
-        ("Order key", job.order_key),
-        ("Dedupe key", job.dedupe_key),
-        ("External id", job.external_id),
-        ("Created", views.moment(job.created_at, now)),
-        ("Next run", views.moment(job.run_at, now) if job.state == "pending" else None),
-        ("Expires", views.moment(job.expires_at, now) if job.state == "pending" else None),
-        ("Edited", views.moment(job.edited_at, now)),
-        ("Failed", views.moment(job.gave_up_at, now)),
-        ("Cause", cause),
-    ]
-    lines = [*output.fields(facts), *views.payload_block(job.raw)]
-    history = read_history(job.history)
-    for index, failure in enumerate(history):
-        repeated = index and failure.traceback and failure.traceback == history[index - 1].traceback
-        text = f"{failure.error} (the same traceback)" if repeated else failure.traceback or failure.error
-        lines += views.block(
-            f"Attempt {failure.attempt}, {views.moment(failure.at, now)}", shown_error(text) or ""
-        )
-    if job.error and (not history or history[-1].error != job.error):
-        lines += views.block("Last error", shown_error(job.error) or "")
-    output.show(lines)
+        output.show_json(job.as_json() | {"cause": job.error and cause_of(job.error).id})
+    elif isinstance(job, Receipt):
+        output.show(job_views.finished(job, store.now()))
+    else:
+        output.show(job_views.stored(job, app.stores.pauses()["jobs"].get(job.queue), store.now()))
 
 
 @flags.command(commands)
@@ -203,9 +123,13 @@ def why(id: Id) -> None:
     Example:
       seqctl jobs why 42
     """
-    app, store = _open()
-    job: JobRecord = KIND.one(store, id)
-    found = reasons(app.stores, job)
+    app, store = open_jobs()
+    job = stored_or_finished(store, id)
+    if isinstance(job, Receipt):
+        text = f"It has finished: {job.state} at {views.moment(job.finished_at, store.now())}."
+        found = [Finding(job.state, text, f"seqctl jobs show {job.id}")]
+    else:
+        found = reasons(app.stores, job)
     if flags.given.json:
         listed = [
             {"reason": r.code, "text": r.text, "command": r.command and on_store(r.command)} for r in found
@@ -217,7 +141,7 @@ def why(id: Id) -> None:
 
 
 @flags.command(commands)
-@flags.sharing(chosen=_select_flags, write=write_flags)
+@flags.sharing(chosen=select_flags, write=write_flags)
 def retry(chosen: selecting.Chosen, write: Write, rate: changing.Rate = None) -> None:
     """Make failed jobs pending again, with all their attempts.
 
@@ -249,7 +173,7 @@ def edit(
     Example:
       seqctl jobs edit 42 '{{"to": "ada@example.com"}}' --retry
     """
-    _, store = _open()
+    _, store = open_jobs()
     job: JobRecord = KIND.one(store, id)
     if job.state == "active":
         raise SeqctlError(
@@ -275,7 +199,7 @@ def promote(
       seqctl jobs promote 42 --priority 10
     """
     options.check_all({"priority": priority}, options.ENQUEUE)
-    app, store = _open()
+    app, store = open_jobs()
     if not app.stores.jobs.promote(id, priority):
         job: JobRecord = KIND.one(store, id)
         raise SeqctlError(f"Job {job.id} is {job.state}, not pending, so nothing changed.")
@@ -284,7 +208,7 @@ def promote(
 
 def _finish_detached(id: str, external_id: str | None, finish: Callable[[App], bool]) -> JobRecord | None:
     """Returns the job as it is afterwards."""
-    app, store = _open()
+    app, store = open_jobs()
     if not finish(app):
         job: JobRecord = KIND.one(store, id)
         if job.external_id is not None and external_id not in (None, job.external_id):

@@ -1,7 +1,9 @@
 """The commands that `dead` and `jobs` share: list, causes, export, import and remove."""
 
+import json
+import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -11,7 +13,7 @@ import typer
 
 from seqctl.admin import export as exporting
 from seqctl.admin import importing
-from seqctl.admin.selection import group_by_cause
+from seqctl.admin.selection import Group, group_by_cause, parse_path
 from seqctl.cli import changing, flags, inputs, output, views
 from seqctl.cli.progress import run_batches
 from seqctl.cli.selecting import Chosen, Kind, S
@@ -59,7 +61,13 @@ def add_shared_commands(commands: typer.Typer, kind: Kind[S]) -> None:
 
     @flags.command(commands, **words)
     @selecting
-    def causes(chosen: Chosen) -> None:
+    def causes(
+        chosen: Chosen,
+        by: Annotated[
+            str | None,
+            typer.Option(metavar="PATH", help="Split each cause by this part of the payload: user.id."),
+        ] = None,
+    ) -> None:
         """Group {gave_up} by error.
 
         URLs, ids, addresses and durations are masked, and status codes kept. --cause takes the id shown.
@@ -67,18 +75,20 @@ def add_shared_commands(commands: typer.Typer, kind: Kind[S]) -> None:
         Example:
           seqctl {group} causes --since 1h
         """
+        value_of = None if by is None else parse_path(by)
         app, store = kind.open()
-        groups = group_by_cause(kind.records(app, store, kind.given_up(chosen.selection)))
+        groups = group_by_cause(kind.records(app, store, kind.given_up(chosen.selection)), value_of)
         if flags.given.json:
             output.show_json_array(group.as_json() for group in groups)
         elif groups:
             shown = groups if chosen.all else groups[:LIST_LIMIT]
-            output.show(views.causes(shown, store.now()))
+            output.show(_causes_by(by, shown, store.now()) if by else views.causes(shown, store.now()))
             if len(shown) < len(groups):
                 output.hint(
                     f"Only the first {len(shown)} of {len(groups):,} causes are shown. Add --all for more."
                 )
-            output.hint(f"Next: seqctl {kind.command} list --cause {groups[0].cause}")
+            state = kind.given_up(chosen.selection).state
+            output.hint(f"Next: seqctl {kind.command} list {_filters_for(groups[0], state, by)}")
         else:
             nouns = f"{state} {kind.noun}s" if (state := chosen.selection.state) else gave_up
             output.say(f"No {nouns} match." if chosen.selection.filtered else f"There are no {nouns}.")
@@ -156,6 +166,29 @@ def add_shared_commands(commands: typer.Typer, kind: Kind[S]) -> None:
           seqctl {group} remove --error 'HTTP 410' --export gone.jsonl
         """
         changing.remove(kind, chosen, write, export)
+
+
+def _causes_by(path: str, groups: Sequence[Group], now: int) -> Iterator[output.Line]:
+    def cells(group: Group) -> list[output.Span]:
+        value = ("(none)", output.DIM) if group.value is None else _as_typed(group.value)
+        when = views.relative(group.last_at, now)
+        return [(group.cause, output.COMMAND), value, f"{group.count:,}", when, group.pattern]
+
+    headers = ["CAUSE", path, "COUNT", "LAST", "ERROR"]
+    return output.table(headers, map(cells, groups), right=["COUNT"], cut=[path, "ERROR"])
+
+
+def _as_typed(value: object) -> str:
+    """A part of a payload as --where takes it."""
+    is_plain = isinstance(value, str) and value[:1].isalnum() and value.isprintable()
+    return str(value) if is_plain else json.dumps(value)
+
+
+def _filters_for(group: Group, state: str | None, by: str | None) -> str:
+    filters = ["--cause", group.cause] + ["--state", state or ""] * (state not in (None, "failed"))
+    if by and group.value is not None:
+        filters += ["--where", f"{by}={_as_typed(group.value)}"]
+    return shlex.join(filters)
 
 
 def _report_import(tally: importing.Tally, noun: str) -> None:

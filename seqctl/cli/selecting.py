@@ -34,10 +34,10 @@ def select_flags(
         list[str] | None, typer.Option(metavar="PATH=VALUE", help="Only such payloads: user.id=7.")
     ] = None,
     since: Annotated[
-        Once, typer.Option(metavar="T", help="Gave up since this time, or this long ago.")
+        Once, typer.Option(metavar="T", help="Failed or finished since this time, or this long ago.")
     ] = None,
     until: Annotated[
-        Once, typer.Option(metavar="T", help="Gave up before this time, or this long ago.")
+        Once, typer.Option(metavar="T", help="Failed or finished before this time, or this long ago.")
     ] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="At most this many, in the order of `list`.")

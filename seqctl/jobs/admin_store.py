@@ -10,7 +10,7 @@ from seqctl.db.queries import Rows, Statement
 from seqctl.errors import InvalidInputError
 from seqctl.imports import SqlLedger
 from seqctl.jobs.parsing import parse_job
-from seqctl.jobs.receipts import Receipts, first_of_each
+from seqctl.jobs.receipts import Receipt, Receipts, first_of_each
 from seqctl.jobs.record import FINISHED, STATES, JobRecord
 from seqctl.jobs.row import ACTIVE, ANY_STATE, PENDING, JobRow
 from seqctl.jobs.store import REMOVED, JobStore, OrderKey, order_keys_of
@@ -100,6 +100,8 @@ class JobAdminStore:
         return self._db.now()
 
     def id_advice(self, id: str) -> str:
+        if isinstance(job := self.get(id, finished=True), Receipt):
+            return f"\nJob {job.id} has a receipt that says {job.state}. See: seqctl jobs show {job.id}"
         return sql_id_advice(id)
 
     def _scoped(self, name: str, scope: Scope, **params: Any) -> Statement:

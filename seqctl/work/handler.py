@@ -16,7 +16,9 @@ class WorkKind(NamedTuple):
     attempt_noun: str = "attempt"
     gave_up_word: str = "failed"
     renew_every_s: float = 30  # or every quarter of a lease, if that is shorter
-    gives_up_at_deadline: bool = True  # otherwise, after a last attempt's timeout, only once its code has ended
+    gives_up_at_deadline: bool = (
+        True  # otherwise, after a last attempt's timeout, only once its code has ended
+    )
 
 
 # Renewal is also how a job's progress is saved, and how it learns that it was removed, so jobs renew often.

@@ -4,7 +4,7 @@
 id, cast(id as text) as shown, queue, convert_to(payload, 'UTF8'), last_error, created_at,
 case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
 dedupe_key, external_id, expires_at, progress, overrides, history, imported_at, worker_id, lease_until, interruptions,
-claims, edited_at, failed_at, {last_start}
+claims, edited_at, failed_at, case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_at end
 
 -- name: in_scope
 (cast(:queue as text) is null or queue || '' = cast(:queue as text))

@@ -2,7 +2,7 @@
 id, cast(id as text) as shown, queue, cast(payload as blob), last_error, created_at,
 case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
 dedupe_key, external_id, expires_at, progress, overrides, history, imported_at, worker_id, lease_until, interruptions,
-claims, edited_at, failed_at, {last_start}
+claims, edited_at, failed_at, case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_at end
 
 -- name: record_bytes
 length(cast(payload as blob)) + coalesce(length(cast(history as blob)), 0) + coalesce(length(cast(last_error as blob)), 0)

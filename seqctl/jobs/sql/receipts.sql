@@ -38,14 +38,6 @@ select id, outcome, queue, type, worker_id, process, finished_at, failures, crea
        kept_until, {payload_bytes}, result, result_error
 from seqctl.results where id = any(:ids) and kept_until + 0 > :now and {finished_in_scope} order by id;
 
--- name: outcome_of_job
--- An expression for other statements: how the job `f.id` ended, or null if it has left nothing.
-coalesce((select outcome from seqctl.results r where r.id = f.id and kept_until + 0 > :now),
-         (select outcome from seqctl.receipts r where r.block = f.id / 64 and {has_job} and {is_recent} limit 1))
-
--- name: has_job
-array_position(r.ids, f.id) is not null
-
 -- name: last_old_receipt
 -- Of the oldest :limit rows, the last that is past the age or the count, and how many are.
 select max(number), count(*) from (select number, finished_at from seqctl.receipts order by number limit :limit) oldest

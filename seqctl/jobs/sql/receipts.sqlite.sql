@@ -7,9 +7,6 @@ length(cast(payload as blob)) + coalesce(length(cast(result as blob)), 0)
 -- name: payload_bytes
 cast(payload as blob)
 
--- name: has_job
-exists (select 1 from json_each(r.ids) e where e.value = f.id)
-
 -- name: drop_receipts
 delete from seqctl_receipts where number <= :last;
 
