@@ -35,7 +35,7 @@ class Lookup:
 
     def get(self, id: str) -> JobInfo | None:
         job = self.stores.jobs.get(id, finished=True)
-        return job and info_of(job)
+        return info_of(job) if job else None
 
     def wait(self, id: str, timeout_ms: Duration | None) -> JobInfo:
         timeout_s = _seconds(timeout_ms)

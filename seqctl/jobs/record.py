@@ -53,7 +53,7 @@ class JobRecord(Record):
     @property
     def last_worker(self) -> str | None:
         """None if it has not started, though a worker may have claimed it and handed it back."""
-        return self.worker if self.started_at else None
+        return self.worker if self.started_at or self.attempts or self.state == "active" else None
 
     @property
     def last_event_at(self) -> int | None:

@@ -31,7 +31,7 @@ def fold(traceback: str) -> str:
         library = _library(frame["path"])
         parts.append((None if library == own else library, frame["margin"], frame[0]))
         position = frame.end()
-    folded = []
+    folded: list[str] = []
     for is_library, grouped in groupby(parts, lambda part: part[0] is not None):
         libraries, margins, texts = zip(*grouped, strict=True)
         names = ", ".join(dict.fromkeys(filter(None, libraries)))
