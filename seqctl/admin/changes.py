@@ -1,6 +1,7 @@
 """Retrying, requeueing and removing what a selection matched. Each works in batches, and yields after each one."""
 
 from collections.abc import Generator, Iterator
+from itertools import chain, starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from seqctl.records import AdminStore, Scope
 class Step(NamedTuple):
     changed: int
     key_taken: int = 0  # jobs left failed, because another job has their dedupe key
+    finished_late: int = 0  # jobs left failed, because their last attempt did its work after its timeout
 
 
 def _steps(counts: Iterator[int]) -> Iterator[Step]:
@@ -28,10 +30,13 @@ def requeue(dead: DeadLetters, scope: Scope, *, step_ms: float = 0, to: str | No
 
 
 def retry(jobs: JobAdminStore, scope: Scope, *, step_ms: float = 0, named: bool = False) -> Iterator[Step]:
-    """A job whose dedupe key is taken stays failed, unless it is `named`: the one job that the user asked for."""
+    """A job that finished late, or whose dedupe key is taken, stays failed unless the user `named` it alone."""
     if named:
         return _steps(jobs.retry(scope))
-    return map(Step._make, jobs.retry_unless_key_taken(scope, step_ms=step_ms))
+    late = jobs.finished_late(scope)
+    rest = scope._replace(numbers=[n for n in scope.numbers or () if n not in late]) if late else scope
+    steps = starmap(Step, jobs.retry_unless_key_taken(rest, step_ms=step_ms))
+    return chain([Step(0, finished_late=len(late))] if late else [], steps)
 
 
 def remove(store: AdminStore, scope: Scope, *, save_to: Path | None = None) -> Iterator[Step]:

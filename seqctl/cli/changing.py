@@ -71,7 +71,7 @@ def apply(kind: Kind[S], change: Change[S], chosen: Chosen, write: Write) -> Non
         names.require(app.stores, app.settings, queue=selection.queue, type=selection.type)
     passed_over, not_found = unmatched(store, selection, matched)
 
-    changed = key_taken = 0
+    changed = key_taken = late = 0
     question = f"{change.verb} {plural(matched, noun)}"
     by_id = selection.ids and not write.dry_run
     shown = _preview(kind, store.now, found, noun)
@@ -79,9 +79,9 @@ def apply(kind: Kind[S], change: Change[S], chosen: Chosen, write: Write) -> Non
         # There is no prompt, so print what will be removed: the id may have been meant for something else.
         output.say(*shown)
     if matched and (by_id or write.confirm(question, shown, needs_all=unbounded)):
-        changed, key_taken = _run(change, matched, change.act(store, found.scope(state)))
+        changed, key_taken, late = _run(change, matched, change.act(store, found.scope(state)))
 
-    overtaken = 0 if write.dry_run else matched - changed - key_taken
+    overtaken = 0 if write.dry_run else matched - changed - key_taken - late
     if write.dry_run:
         text = f"Would {question}. Nothing changed."
     else:
@@ -90,6 +90,8 @@ def apply(kind: Kind[S], change: Change[S], chosen: Chosen, write: Write) -> Non
         text += " For other jobs, add --state."
     if key_taken:
         text += f" Left {key_taken:,} failed: another job has the same dedupe key."
+    if late:
+        text += f" Left {late:,} failed: each finished its work after its timeout."
     if overtaken:
         text += f" Skipped {overtaken:,} that changed after the preview."
     if passed_over:
@@ -98,30 +100,30 @@ def apply(kind: Kind[S], change: Change[S], chosen: Chosen, write: Write) -> Non
         "matched": matched,
         "changed": changed,
         _PAST[change.verb]: changed,
-        "skipped": overtaken + passed_over + key_taken,
+        "skipped": overtaken + passed_over + key_taken + late,
     }
     if change.verb == "retry":
-        counts["key_taken"] = key_taken
+        counts |= {"key_taken": key_taken, "finished_late": late}
     report(text, **counts, not_found=not_found, dry_run=write.dry_run)
-    if key_taken:
+    if key_taken or late:
         output.hint("To run one of those all the same, name it alone: seqctl jobs retry ID")
     kind.refuse_missing(store, not_found)
-    if selection.ids and (overtaken or key_taken or (passed_over and not selection.narrowed)):
+    if selection.ids and (overtaken or key_taken or late or (passed_over and not selection.narrowed)):
         raise typer.Exit(1)
 
 
 def _run(change: Change[Any], total: int, steps: Iterator[Step]) -> Step:
-    changed = key_taken = 0
+    done = Step(0)
     try:
         with progress(change.verb.capitalize(), total, "The rest are untouched.", closing=steps) as advance:
             for step in steps:
-                changed, key_taken = changed + step.changed, key_taken + step.key_taken
+                done = Step(*map(sum, zip(done, step, strict=True)))
                 advance(step.changed)
     except (StoreError, KeyboardInterrupt):
         if change.export:
             output.hint(f"{change.export} is whole, but not everything in it was removed.")
         raise
-    return Step(changed, key_taken)
+    return done
 
 
 def _preview(kind: Kind[S], now: Callable[[], int], found: Preview, noun: str) -> Iterator[output.Line]:

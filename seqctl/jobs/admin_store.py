@@ -17,6 +17,7 @@ from seqctl.jobs.store import REMOVED, JobStore, OrderKey, order_keys_of
 from seqctl.policy import options
 from seqctl.policy.backoff import MAX_DELAY_MS
 from seqctl.policy.ids import NumberSet, row_id
+from seqctl.policy.outcomes import has_finished_late
 from seqctl.records import Origin, Scope, sql_id_advice
 from seqctl.work.row import Settlement
 
@@ -201,6 +202,15 @@ class JobAdminStore:
             return sum(retried for retried, _ in counts), sum(left for _, left in counts)
 
         return in_batches(scope.numbers or (), retry_in_parts)
+
+    def finished_late(self, scope: Scope) -> set[int]:
+        """Of these failed jobs, those whose last attempt did its work after its timeout."""
+
+        def find(ids: list[int]) -> list[int]:
+            errors = self._db.rows(self._queries("last_errors", ids=ids))
+            return [id for id, error in errors if has_finished_late(error)]
+
+        return set(chain.from_iterable(in_batches(scope.numbers or (), find)))
 
     def _split_by_size(self, ids: list[int]) -> Iterator[list[int]]:
         """For updates: SQLite keeps a copy of the rows that a statement changes in this process's memory."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from seqctl.db.batches import by_weight
 from seqctl.db.queries import Queries, Statement
 from seqctl.errors import InvalidInputError
-from seqctl.jobs.declarations import JobTypes
+from seqctl.jobs.declarations import JobTypes, record_for
 from seqctl.policy import payloads
 from seqctl.policy.outcomes import describe
 from seqctl.policy.text import storable
@@ -21,8 +21,8 @@ from seqctl.work.attempt import Attempt
 class _Keeping(NamedTuple):
     """What the jobs of a type leave."""
 
-    receipts: bool
-    result_ms: float | None
+    receipts: bool = True
+    result_ms: float | None = None
 
 
 def _encoded(result: Any) -> tuple[str | None, str | None]:
@@ -42,7 +42,7 @@ def _encoded(result: Any) -> tuple[str | None, str | None]:
 def _kept(settlement: Any, keep_ms: float) -> tuple[str, dict[str, Any]]:
     """One job's id and fields for the statement `keep_results`."""
     result, result_error = _encoded(settlement.result)
-    fields = {"token": settlement.row.token, "outcome": settlement.outcome.kind, "keep": int(keep_ms * 1000)}
+    fields = {"token": settlement.row.token, "keep": int(keep_ms * 1000)}
     return settlement.row.id, fields | {"result": result, "result_error": result_error}
 
 
@@ -60,16 +60,19 @@ class Endings:
         """For settlements whose outcome deletes the job. The statements return the ids of the jobs that went."""
         first = settlements[0]
         process = _process_name(os.getpid()) if isinstance(first, Attempt) else None
-        kept: list[tuple[str, dict[str, Any]]] = []
+        statements: list[Statement] = []
         deleting: dict[tuple[str, bool], dict[str, int]] = defaultdict(dict)
         for keeping, alike in self._by_keeping(settlements):
-            deleting[alike[0].outcome.kind, keeping.receipts].update({s.row.id: s.row.token for s in alike})
+            outcome = alike[0].outcome.kind
+            deleting[outcome, keeping.receipts].update({s.row.id: s.row.token for s in alike})
             if keeping.result_ms:
-                kept += [_kept(settlement, keeping.result_ms) for settlement in alike]
-        statements = [
-            self._queries("keep_results", ids=part.keys(), kept=part, process=process)
-            for part in map(dict, by_weight(kept, lambda job: len(job[1]["result"] or ""), 1000))
-        ]
+                kept = [_kept(settlement, keeping.result_ms) for settlement in alike]
+                statements += [
+                    self._queries(
+                        "keep_results", ids=part.keys(), kept=part, outcome=outcome, process=process
+                    )
+                    for part in map(dict, by_weight(kept, lambda job: len(job[1]["result"] or ""), 1000))
+                ]
         for (outcome, receipts), tokens in deleting.items():
             for name in ("write_receipts", "delete") if receipts else ("delete_without_receipts",):
                 statements.append(
@@ -94,5 +97,7 @@ class Endings:
         groups = defaultdict(list)
         for settlement in settlements:
             groups[settlement.row.queue, settlement.row.type, settlement.outcome.kind].append(settlement)
+        records = self._types.records()
         for (queue, type, _), alike in groups.items():
-            yield _Keeping(*self._types.receipt_options(queue, type)), alike
+            record = record_for(records, queue, type)
+            yield _Keeping(record.receipts, record.keep_result_ms) if record else _Keeping(), alike

@@ -37,6 +37,7 @@ class JobRecord(Record):
     claims: int = 0
     edited_at: int | None = None
     last_failed_at: int | None = None
+    overrun_at: int | None = None  # when its last attempt timed out, while that attempt's code still runs
     started_at: int | None = None
 
     @property
@@ -92,6 +93,7 @@ class JobRecord(Record):
             "started_at": _time(self.started_at),
             "worker": self.last_worker,
             "failed_at": _time(self.gave_up_at),
+            "overrun_at": _time(self.overrun_at),
             "expires_at": _time(self.expires_at),
             "priority": self.priority,
             "order_key": self.order_key,

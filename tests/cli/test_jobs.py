@@ -81,7 +81,7 @@ def test_bulk_commands_mean_failed_jobs_unless_told_otherwise(seqctl, db_app):
     assert seqctl("jobs", "export", "--all").out == ""
     assert "had not failed" in seqctl("jobs", "retry", id, code=1).out
     assert seqctl("jobs", "remove", "--state", "pending", "--yes", "--json").json["changed"] == 1
-    assert "finished, expired or never existed" in seqctl("jobs", "why", id, code=1).err
+    assert why(seqctl, id).keys() == {"removed"}
 
 
 def test_type_and_state_narrow_a_selection(seqctl, lite):

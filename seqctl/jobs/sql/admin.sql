@@ -4,7 +4,8 @@
 id, cast(id as text) as shown, queue, convert_to(payload, 'UTF8'), last_error, created_at,
 case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
 dedupe_key, external_id, expires_at, progress, overrides, history, imported_at, worker_id, lease_until, interruptions,
-claims, edited_at, failed_at, case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_at end
+claims, edited_at, failed_at, overrun_at,
+case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_at end
 
 -- name: in_scope
 (cast(:queue as text) is null or queue || '' = cast(:queue as text))
@@ -32,7 +33,7 @@ order by state, id limit :limit;
 id, cast(id as text) as shown, queue, {no_payload}, last_error, created_at,
 case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
 dedupe_key, external_id, expires_at, progress, overrides, case when failed_at is null then history end, imported_at,
-worker_id, lease_until, interruptions, claims, edited_at, failed_at
+worker_id, lease_until, interruptions, claims, edited_at, failed_at, overrun_at
 
 -- name: no_payload
 ''::bytea
@@ -61,18 +62,24 @@ on conflict (number, at_ms, kind, store) do update set event = 'removed';
 -- name: retry
 -- :batch is id -> {delay, keeps_key}. The id stays, and with it the job's place among those of its
 -- order key. A job whose dedupe key is taken stays failed if :unless_key_taken, and otherwise runs without the key.
+-- One whose last attempt still runs stays with its worker until that code ends: see overruns.sql.
 update seqctl.jobs j
-set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
+set state = case when overrun_at is not null then 'active' when order_key is null then 'ready' else 'parked' end,
+    claims = claims + case when overrun_at is null then 1 else 0 end,
     attempts = 0, interruptions = 0, run_at = :now + (:batch::jsonb -> id::text ->> 'delay')::bigint,
     started_at = null, last_error = null, failed_at = null, expires_at = null, progress = null,
     dedupe_key = case when :batch::jsonb -> id::text ->> 'keeps_key' = '1' and not {dedupe_key_is_taken} then dedupe_key end
 where id = any(:ids) and state || '' = 'failed' and not (:unless_key_taken::integer = 1 and {dedupe_key_is_taken})
 returning id;
 
+-- name: last_errors
+select id, last_error from seqctl.jobs where id = any(:ids) and state || '' = 'failed';
+
 -- name: edit
 -- :payloads is id -> payload. With :claims, only a job that has not been started or changed since it had that count.
 update seqctl.jobs set payload = :payloads::jsonb ->> id::text, edited_at = :now, claims = claims + 1
-where id = any(:ids) and state || '' not in ('active', 'detached') and claims = coalesce(:claims::bigint, claims)
+where id = any(:ids) and state || '' not in ('active', 'detached') and overrun_at is null
+  and claims = coalesce(:claims::bigint, claims)
 returning id;
 
 -- name: taken_order_keys
@@ -125,5 +132,5 @@ from (select priority from levels limit 10000) l where l.priority >= :priority;
 -- name: promote
 update seqctl.jobs
 set run_at = case when run_at > :now then :now else run_at end, priority = coalesce(cast(:priority as integer), priority)
-where id = :id and state || '' in ('new', 'parked', 'ready')
+where id = :id and (state || '' in ('new', 'parked', 'ready') or state || '' = 'active' and overrun_at is not null)
 returning id;

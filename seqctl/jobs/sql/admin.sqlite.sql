@@ -2,7 +2,8 @@
 id, cast(id as text) as shown, queue, cast(payload as blob), last_error, created_at,
 case when state = 'failed' then failed_at end, type, state, attempts, run_at, priority, requires_network, order_key,
 dedupe_key, external_id, expires_at, progress, overrides, history, imported_at, worker_id, lease_until, interruptions,
-claims, edited_at, failed_at, case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_at end
+claims, edited_at, failed_at, overrun_at,
+case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_at end
 
 -- name: record_bytes
 length(cast(payload as blob)) + coalesce(length(cast(history as blob)), 0) + coalesce(length(cast(last_error as blob)), 0)
@@ -29,7 +30,8 @@ on conflict (number, at_ms, kind, store) do update set event = 'removed';
 
 -- name: retry
 update seqctl_jobs as j
-set state = case when order_key is null then 'ready' else 'parked' end, claims = claims + 1,
+set state = case when overrun_at is not null then 'active' when order_key is null then 'ready' else 'parked' end,
+    claims = claims + case when overrun_at is null then 1 else 0 end,
     attempts = 0, interruptions = 0, run_at = :now + json_extract(b.fields, '$.delay'),
     started_at = null, last_error = null, failed_at = null, expires_at = null, progress = null,
     dedupe_key = case when json_extract(b.fields, '$.keeps_key') and not {dedupe_key_is_taken} then dedupe_key end
@@ -40,7 +42,8 @@ returning id;
 -- name: edit
 update seqctl_jobs set payload = b.new_payload, edited_at = :now, claims = claims + 1
 from (select cast(key as integer) as job_id, value as new_payload from json_each(:payloads)) b
-where id = b.job_id and state || '' not in ('active', 'detached') and claims = coalesce(:claims, claims)
+where id = b.job_id and state || '' not in ('active', 'detached') and overrun_at is null
+  and claims = coalesce(:claims, claims)
 returning id;
 
 -- name: restored_rows

@@ -8,12 +8,12 @@
 with gone as (
     delete from seqctl.jobs
     where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint
-    returning id, queue, type, worker_id, attempts, created_at, {last_start} as started_at
+    returning id, queue, type, worker_id, {failures} as failures, created_at, {last_start} as started_at
 ), noted as (
     insert into seqctl.receipts (number, block, finished_at, outcome, queue, type, worker_id, process,
                                  ids, failures, created_ago, started_ago)
     select max(nextval('seqctl.receipt_numbers')), id / 64, (select :now), :outcome::text, queue, type, worker_id,
-           :process::text, array_agg(id), array_agg(attempts), array_agg((select :now) - created_at),
+           :process::text, array_agg(id), array_agg(failures), array_agg((select :now) - created_at),
            array_agg((select :now) - started_at)
     from gone group by id / 64, queue, type, worker_id
 )
@@ -27,6 +27,10 @@ delete from seqctl.jobs
 where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint and (select {notify_if_awaited})
 returning id::text;
 
+-- name: failures
+-- An attempt that completes after its timeout has been counted as a failure already.
+attempts - case when overrun_at is not null and attempts > 0 and cast(:outcome as text) = 'completed' then 1 else 0 end
+
 -- name: last_start
 -- A job that was claimed and handed back has not started.
 case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_at end
@@ -35,8 +39,8 @@ case when attempts > 0 or state not in ('new', 'parked', 'ready') then started_a
 -- Precedes the delete. :kept is id -> the fields below. The row locks keep each token as it is until then.
 insert into seqctl.results (id, kept_until, finished_at, created_at, started_at, failures, outcome, queue, type,
                             worker_id, process, result_error, result, payload)
-select id, :now + (:kept::jsonb -> id::text ->> 'keep')::bigint, :now, created_at, {last_start}, attempts,
-       :kept::jsonb -> id::text ->> 'outcome', queue, type, worker_id, :process::text,
+select id, :now + (:kept::jsonb -> id::text ->> 'keep')::bigint, :now, created_at, {last_start}, {failures},
+       :outcome::text, queue, type, worker_id, :process::text,
        :kept::jsonb -> id::text ->> 'result_error', :kept::jsonb -> id::text ->> 'result', payload
 from seqctl.jobs where id = any(:ids) and claims = (:kept::jsonb -> id::text ->> 'token')::bigint
 for update
@@ -56,7 +60,7 @@ select {notify_if_awaited};
 -- Every other outcome. :changes is id -> the fields below. Raising `claims` makes a second settle, or a late one,
 -- match nothing. A failure is added to the history with the store's time between its two parts.
 update seqctl.jobs j
-set claims = abs(claims) + 1, lease_until = null,
+set claims = abs(claims) + 1, lease_until = null, overrun_at = null,
     (state, attempts, run_at, failed_at, last_error, history, external_id, interruptions) = (
         select c.state, j.attempts + c.attempts_used, coalesce(:now + c.delay, j.run_at),
                case when c.history_after is null then j.failed_at else :now end, coalesce(c.error, j.last_error),

@@ -2,7 +2,7 @@
 insert into seqctl_receipts (number, block, finished_at, outcome, queue, type, worker_id, process,
                              ids, failures, created_ago, started_ago)
 select (select coalesce(max(number), 0) from seqctl_receipts) + sum(count(*)) over (rows unbounded preceding),
-       j.id / 64, :now, :outcome, queue, j.type, worker_id, :process, json_group_array(j.id), json_group_array(attempts),
+       j.id / 64, :now, :outcome, queue, j.type, worker_id, :process, json_group_array(j.id), json_group_array({failures}),
        json_group_array(:now - created_at), json_group_array(:now - {last_start})
 from json_each(:tokens) t cross join seqctl_jobs j on j.id = cast(t.key as integer)
 where j.claims = t.value group by j.id / 64, queue, j.type, worker_id;
@@ -10,8 +10,8 @@ where j.claims = t.value group by j.id / 64, queue, j.type, worker_id;
 -- name: keep_results
 insert or replace into seqctl_results (id, kept_until, finished_at, created_at, started_at, failures, outcome, queue,
                                        type, worker_id, process, result_error, result, payload)
-select j.id, :now + json_extract(k.value, '$.keep'), :now, created_at, {last_start}, attempts,
-       json_extract(k.value, '$.outcome'), queue, j.type, worker_id, :process,
+select j.id, :now + json_extract(k.value, '$.keep'), :now, created_at, {last_start}, {failures},
+       :outcome, queue, j.type, worker_id, :process,
        json_extract(k.value, '$.result_error'), json_extract(k.value, '$.result'), payload
 from json_each(:kept) k cross join seqctl_jobs j on j.id = cast(k.key as integer)
 where j.claims = json_extract(k.value, '$.token');
@@ -28,7 +28,7 @@ returning cast(id as text);
 
 -- name: settle
 update seqctl_jobs
-set claims = abs(claims) + 1, lease_until = null,
+set claims = abs(claims) + 1, lease_until = null, overrun_at = null,
     state = json_extract(c.fields, '$.state'),
     attempts = attempts + json_extract(c.fields, '$.attempts_used'),
     run_at = coalesce(:now + json_extract(c.fields, '$.delay'), run_at),
