@@ -14,7 +14,8 @@ from seqctl.policy.text import redact
 _FLAGS = {"db_dsn": "--db", "config": "--config", "backend": "--backend", "redis_dsn": "--redis"}
 # A command's name, unless the text names a database for it already.
 _COMMAND = re.compile(
-    r"\bseqctl (?:(?:queues|dead|jobs|schedules) [a-z]+|init|worker|status|health|serve)\b(?! --db)"
+    r"\bseqctl (?:(?:queues|dead|jobs|schedules|types) [a-z]+|init|worker|status|health|serve|history|running|tail)\b"
+    r"(?! --db)"
 )
 
 

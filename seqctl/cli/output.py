@@ -1,6 +1,7 @@
 """Everything that reaches the terminal. Text is escaped here, so that no command has to remember to."""
 
 import json
+import re
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -24,6 +25,8 @@ BAD, WARN, GOOD, COMMAND, DIM, TITLE = "red", "magenta", "green", "cyan", "dim",
 
 _GAP = "  "
 _MEASURED_ROWS = 500
+_ERROR_COLUMN = re.compile("ERROR|REASON|OUTCOME")
+_HTTP_ERROR = re.compile(r"(?<![\w./-])[45]\d\d(?![\w/-]|\.\d)")
 
 
 def _spans(line: Line) -> list[tuple[str, str]]:
@@ -143,11 +146,16 @@ def _cells(text: str) -> int:
     return cell_len(text)
 
 
-def _cut(text: str, cells: int) -> str:
+def _cut(text: str, cells: int, *, is_error: bool = False) -> str:
     if _cells(text) <= cells:
         return text
     from rich.cells import set_cell_size
 
+    # An HTTP status is what tells two errors apart, so the cut goes round it.
+    status = _HTTP_ERROR.search(text, 0, 1000) if is_error else None
+    if status and _cells(text[: status.end()]) >= cells >= 12:
+        tail = _cut(text[status.start() :], cells // 2)
+        return set_cell_size(text[:cells], cells - 1 - _cells(tail)) + "…" + tail
     return set_cell_size(text[:cells], cells - 1) + "…"
 
 
@@ -157,18 +165,21 @@ def table(
     *,
     right: Collection[str] = (),
     cut: Collection[str] = (),
+    spare: Sequence[str] = (),
 ) -> Iterator[Line]:
-    """Aligned columns, measured on the first rows. On a terminal, those in `cut` shrink to fit it."""
+    """Aligned columns, measured on the first rows.
+
+    To fit a terminal, the columns in `spare` are left out, first to last, and those in `cut` shrink.
+    """
     escaped = (_spans(list(row)) for row in chain([[(header, TITLE) for header in headers]], rows))
     first = next(by_weight(escaped, lambda row: sum(len(text) for text, _ in row), _MEASURED_ROWS))
     widths = [max(_cells(row[index][0]) for row in first) for index in range(len(headers))]
-    flexible = [index for index, header in enumerate(headers) if header in cut]
-    columns = width()
-    room = (
-        (columns or 0)
-        - sum(w for i, w in enumerate(widths) if i not in flexible)
-        - len(_GAP) * (len(widths) - 1)
-    )
+    columns, kept = width(), list(range(len(headers)))
+    for header in spare if columns else ():
+        if header in headers and sum(widths[i] + len(_GAP) for i in kept) - len(_GAP) > (columns or 0):
+            kept.remove(headers.index(header))
+    flexible = [index for index in kept if headers[index] in cut]
+    room = (columns or 0) - sum(widths[i] for i in kept if i not in flexible) - len(_GAP) * (len(kept) - 1)
     for left, index in zip(
         range(len(flexible), 0, -1), sorted(flexible, key=widths.__getitem__), strict=True
     ):
@@ -176,8 +187,10 @@ def table(
         room -= widths[index]
     for row in chain(first, escaped):
         line: list[Span] = []
-        for index, (text, style) in enumerate(row):
-            text = _cut(text, widths[index]) if columns and index in flexible else text
+        for index in kept:
+            text, style = row[index]
+            if columns and index in flexible:
+                text = _cut(text, widths[index], is_error=bool(_ERROR_COLUMN.search(headers[index])))
             padding = " " * (widths[index] - _cells(text))
             line += (
                 [padding, (text, style), _GAP] if headers[index] in right else [(text, style), padding + _GAP]

@@ -1,12 +1,14 @@
 """seqctl status"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from seqctl.cli import flags, output, views
 from seqctl.cli.advice import on_store
 from seqctl.cli.output import DIM, Line
 from seqctl.cli.watch import Watch, watch
+from seqctl.monitor.causes import Causes
+from seqctl.monitor.finding import Finding
 from seqctl.monitor.findings import Diagnosis, Examiner
 from seqctl.monitor.overview import Overview, read_overview
 from seqctl.monitor.trends import Trends
@@ -19,7 +21,10 @@ _MOST_ROWS = 8
 
 @flags.command(commands)
 def status(live: Watch = False) -> None:
-    """Show queues, workers, causes and schedules, and say what is wrong.
+    """Say what is wrong, worst first, then show queues, causes, workers and schedules.
+
+    A critical finding means that work is not getting done; `seqctl health` then exits 1. ERRORS is the share of
+    the last five minutes' attempts that failed. A `?` stands for what cannot be known from here.
 
     Example:
       seqctl status --watch
@@ -28,24 +33,24 @@ def status(live: Watch = False) -> None:
     examiner = Examiner(stores)
 
     def as_lines(overview: Overview, trends: Trends | None) -> Iterator[Line]:
-        return _screen(overview, examiner.examine(overview, trends), trends)
+        return _screen(overview, examiner.examine(overview), trends)
 
     def as_json(overview: Overview, trends: Trends | None) -> dict[str, Any]:
-        diagnosis = examiner.examine(overview, trends)
+        diagnosis = examiner.examine(overview)
+        workers = [worker.as_json() for worker in overview.workers or ()]
         return {
             "store": stores.label,
+            "findings": [
+                finding.as_json() | {"command": finding.command and on_store(finding.command)}
+                for finding in diagnosis.findings
+            ],
             "queues": [
                 row.as_json() | (trends[row.key].as_json() if trends else {}) for row in overview.queues
             ],
-            "workers": None
-            if overview.workers is None
-            else [worker.as_json() for worker in overview.workers],
-            "causes": [group.as_json() | {"of": of} for of, group in diagnosis.causes],
-            "causes_sampled": bool(diagnosis.sampled),
+            "workers": workers if workers or overview.knows_workers else None,
+            "causes": [cause.as_json() for cause in diagnosis.causes.top],
+            "causes_sampled": bool(diagnosis.causes.sampled),
             "schedules": [schedule.as_json() for schedule in overview.schedules],
-            "findings": [
-                f._asdict() | {"command": f.command and on_store(f.command)} for f in diagnosis.findings
-            ],
         }
 
     if live:
@@ -61,47 +66,54 @@ def _more(count: int, command: str) -> list[Line]:
 
 
 def _screen(overview: Overview, diagnosis: Diagnosis, trends: Trends | None) -> Iterator[Line]:
-    busy = [row for row in overview.queues if row.depth or row.gave_up or row.pause]
-    shown = sorted(
-        sorted(busy, key=lambda row: -row.depth - row.gave_up)[:_MOST_ROWS], key=lambda row: row.key
-    )
-    yield from views.queues(shown, trends) if shown else ()
+    yield from _findings(diagnosis.findings)
+    parts = _queues(overview, trends), _causes(diagnosis.causes, overview.now), _workers(overview)
+    for part in map(list, (*parts, _schedules(overview))):
+        yield from ["", *part] if part else ()
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[Line]:
+    critical = sum(finding.critical for finding in findings)
+    if not findings:
+        yield ("No problem found.", output.GOOD)
+    elif len(findings) > 1:  # a small screen may not have room for them all
+        yield (f"{plural(len(findings), 'finding')}, {critical or 'none'} critical:", output.TITLE)
+    yield from views.findings(findings)
+
+
+def _queues(overview: Overview, trends: Trends | None) -> Iterator[Line]:
+    busy = [row for row in overview.queues if row.depth or row.gave_up or row.pause or row.attempts]
+    worst = sorted(busy, key=lambda row: (-row.seen_retrying, -row.depth - row.gave_up))[:_MOST_ROWS]
+    yield from views.queues(sorted(worst, key=lambda row: row.key), trends) if worst else ()
     yield from _more(len(busy), "seqctl queues stats")
-    if empty := [row.queue for row in overview.queues if all(row.queue != other.queue for other in busy)]:
+    if empty := sorted({row.queue for row in overview.queues} - {row.queue for row in busy}):
         names = ", ".join(empty) if len(empty) <= _MOST_ROWS else plural(len(empty), "queue")
         yield from ((line, DIM) for line in output.wrapped(f"Empty: {names}"))
-    yield ""
-    if overview.workers:
-        yield from views.workers(
-            sorted(overview.workers, key=lambda w: w.heartbeat_age_ms * w.lost)[:_MOST_ROWS]
-        )
-        yield from _more(len(overview.workers), "seqctl queues workers")
+
+
+def _causes(causes: Causes, now: int) -> Iterator[Line]:
+    rows: list[list[output.Span]] = [
+        [(group.cause, output.COMMAND), state, f"{group.count:,}", views.relative(group.last_at, now), error]
+        for _, state, group, error in causes.top[:_MOST_ROWS]
+    ]
+    headers = ["CAUSE", "STATE", "COUNT", "LAST", "LAST ERROR"]
+    yield from output.table(headers, rows, right=["COUNT"], cut=["LAST ERROR"]) if rows else ()
+    yield from ((f"Counted in a sample: {sample}.", DIM) for sample in causes.sampled)
+
+
+def _workers(overview: Overview) -> Iterator[Line]:
+    if workers := overview.workers:
+        yield from views.workers(sorted(workers, key=lambda w: w.heartbeat_age_ms * w.lost)[:_MOST_ROWS])
+        yield from _more(len(workers), "seqctl queues workers")
+    elif overview.knows_workers:
+        yield "No worker is running."
     else:
-        yield "No worker is running." if overview.knows_workers else "No worker is on record here."
-    if diagnosis.causes:
-        rows: list[list[output.Span]] = [
-            [
-                (g.cause, output.COMMAND),
-                of,
-                f"{g.count:,}",
-                views.relative(g.last_at, overview.now),
-                g.pattern,
-            ]
-            for of, g in diagnosis.causes
-        ]
-        yield from [
-            "",
-            *output.table(["CAUSE", "OF", "COUNT", "LAST", "ERROR"], rows, right=["COUNT"], cut=["ERROR"]),
-        ]
-        yield from ((f"Counted in a sample: {sample}.", DIM) for sample in diagnosis.sampled)
-    if overview.schedules:
-        yield from [
-            "",
-            *views.schedules(sorted(overview.schedules, key=lambda s: -s.overdue_ms)[:_MOST_ROWS]),
-        ]
-        yield from _more(len(overview.schedules), "seqctl schedules list")
-    yield ""
-    for finding in diagnosis.findings:
-        yield from views.advice(finding.text, finding.command, output.BAD)
-    if not diagnosis.findings:
-        yield ("No problem found.", output.GOOD)
+        yield "Workers: ? (none is on record here)"
+    if workers and overview.job_locks is not None:
+        yield ("open-sequence's own workers: ? (they keep no record)", DIM)
+
+
+def _schedules(overview: Overview) -> Iterator[Line]:
+    if schedules := overview.schedules:
+        yield from views.schedules(sorted(schedules, key=lambda s: -s.overdue_ms)[:_MOST_ROWS])
+        yield from _more(len(schedules), "seqctl schedules list")

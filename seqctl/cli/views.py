@@ -8,6 +8,7 @@ from seqctl.admin.selection import Group
 from seqctl.cli import output
 from seqctl.cli.advice import on_store
 from seqctl.cli.output import BAD, DIM, GOOD, WARN, Line, Span
+from seqctl.monitor.finding import Finding
 from seqctl.monitor.overview import QueueRow
 from seqctl.monitor.trends import Trend
 from seqctl.policy import payloads
@@ -18,6 +19,7 @@ from seqctl.worker.registry import WorkerRecord
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _NONE = ("-", DIM)
+_UNKNOWN = ("?", DIM)
 
 
 def relative(at: int, now: int) -> str:
@@ -43,49 +45,60 @@ def payload_block(raw: bytes) -> list[Line]:
 
 
 def _sparkline(values: Sequence[int]) -> str:
-    low, spread = min(values), max(values) - min(values) or 1
-    return "".join(_SPARKS[(value - low) * (len(_SPARKS) - 1) // spread] for value in values)
+    """Drawn from zero, so that a small fall looks small. Only an empty queue gets the lowest bar."""
+    steps = len(_SPARKS) - 1
+    return "".join(_SPARKS[value and max(1, round(value * steps / max(values)))] for value in values)
 
 
-def _trend(trend: Trend, length: int) -> list[Span]:
-    rates = [
-        _NONE if rate is None else output.count(round(rate)) for rate in (trend.in_per_s, trend.out_per_s)
-    ]
+def _count(number: int | None, style: str = "") -> Span:
+    return _UNKNOWN if number is None else output.count(number, style)
+
+
+def _trend_cells(row: QueueRow, trend: Trend, length: int) -> dict[str, Span]:
+    def rate(per_s: float | None) -> Span:
+        if per_s is None:
+            return _UNKNOWN if row.unseen_workers else _NONE
+        return f"{per_s:g}" if 0 < per_s < 1 else output.count(round(per_s))
+
     drains = _NONE if trend.drains_in_ms is None else format_age(trend.drains_in_ms)
-    return [
-        *rates,
-        ("growing", WARN) if trend.growing else drains,
-        (_sparkline(trend.depths[-length:]), output.COMMAND),
-    ]
+    return {
+        "IN/S": rate(trend.in_per_s),
+        "OUT/S": rate(trend.out_per_s),
+        "DRAINS": ("growing", WARN) if trend.growing else drains,
+        "TREND": (_sparkline(trend.depths[-length:]).ljust(length), output.COMMAND),
+    }
+
+
+def _queue_cells(row: QueueRow) -> dict[str, Span]:
+    errors: Span = _UNKNOWN if row.unseen_workers else _NONE
+    if (share := row.failure_share) is not None:
+        errors = ("<1%" if 0 < share < 0.01 else f"{int(share * 100)}%", WARN if share else DIM)
+    return {
+        "QUEUE": (f"{row.queue} (paused)", WARN) if row.pause else row.queue,
+        "KIND": row.kind,
+        "DEPTH": _count(row.depth),
+        "READY": _count(row.ready),
+        "DELAYED": _count(row.delayed),
+        "ACTIVE": _count(row.active),
+        "RETRYING": _count(row.retrying, WARN),
+        "ERRORS": errors,
+        "DEAD/FAILED": _count(row.gave_up, BAD),
+        "OLDEST": _NONE if row.oldest_ms is None else format_age(row.oldest_ms),
+    }
 
 
 def queues(rows: Sequence[QueueRow], trends: Mapping[Any, Trend] | None = None) -> Iterator[Line]:
-    """A live view on a narrow terminal gives up some columns for the rates."""
-    columns = output.width() or 200
-    narrow = trends is not None and columns < 120
-    numbers = ["DEPTH", "READY", "DELAYED", "ACTIVE", "DEAD/FAILED", "OLDEST"]
-    headers = ["QUEUE", "KIND", *numbers] + (
-        ["IN/S", "OUT/S", "DRAINS", "TREND"] if trends is not None else []
-    )
-    kept = [
-        i
-        for i, header in enumerate(headers)
-        if not (narrow and header in ("KIND", "READY", "DELAYED", "ACTIVE"))
+    """A narrow terminal gives up the columns that say least."""
+    length = 30 if (output.width() or 200) >= 160 else 8
+    cells = [
+        _queue_cells(row) | (_trend_cells(row, trends[row.key], length) if trends else {}) for row in rows
     ]
-
-    def cells(row: QueueRow) -> list[Span]:
-        found: list[Span] = [(f"{row.queue} (paused)", WARN) if row.pause else row.queue, row.kind]
-        found += [
-            *map(output.count, (row.depth, row.ready, row.delayed, row.active)),
-            output.count(row.gave_up, BAD),
-        ]
-        found.append(_NONE if row.oldest_ms is None else format_age(row.oldest_ms))
-        found += _trend(trends[row.key], 10 if narrow else 30) if trends is not None else []
-        return [found[index] for index in kept]
-
-    yield from output.table(
-        [headers[i] for i in kept], map(cells, rows), right=[*numbers, "IN/S", "OUT/S", "DRAINS"]
-    )
+    headers = list(cells[0] if cells else _queue_cells(QueueRow("", "jobs")))
+    spare = ["DELAYED", "KIND", "READY", "ACTIVE", "ERRORS", "TREND", "IN/S"]
+    if len({row.queue for row in rows}) < len(rows):  # only the kind tells two rows apart
+        spare.append(spare.pop(1))
+    right = [header for header in headers if header not in ("QUEUE", "KIND", "TREND")]
+    return output.table(headers, (list(row.values()) for row in cells), right=right, spare=spare)
 
 
 def pauses(rows: Sequence[QueueRow], now: int) -> Iterator[Line]:
@@ -97,7 +110,7 @@ def workers(records: Sequence[WorkerRecord]) -> Iterator[Line]:
     def cells(worker: WorkerRecord) -> list[Span]:
         report = worker.report
         slots = [slots for slots in report.slots if slots.kind != "schedules"]
-        running = ", ".join(f"{r.name} {r.id} ({format_age(r.age_ms)})" for r in report.running)
+        running = ", ".join(f"{r.name} {r.id} ({format_age(r.age_ms)})" for r in report.running[:5])
         if worker.lost:
             doing: Span = (running and f"was running {running}", DIM)
         else:
@@ -154,6 +167,14 @@ def causes(groups: Sequence[Group], now: int) -> Iterator[Line]:
         for g in groups
     )
     return output.table(["CAUSE", "COUNT", "FIRST", "LAST", "ERROR"], rows, right=["COUNT"], cut=["ERROR"])
+
+
+def findings(found: Iterable[Finding]) -> Iterator[Line]:
+    for finding in found:
+        label, style = f"{finding.severity.capitalize()}:", BAD if finding.critical else WARN
+        first, *rest = advice(f"{label} {finding.text}", finding.command, style)
+        yield [(f"* {label}", style), output.plain(first).removeprefix(f"* {label}")]
+        yield from rest
 
 
 def advice(text: str, command: str | None, style: str) -> list[Line]:

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +12,10 @@ from seqctl.errors import StoreError
 from seqctl.monitor.overview import Overview
 from seqctl.monitor.trends import Trends
 from seqctl.policy.units import format_time
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
 
 Watch = Annotated[
     bool, typer.Option("--watch", "-w", help="Refresh every second, with rates. Ctrl-C ends it.")
@@ -55,7 +59,18 @@ def watch(
 
     with Live(console=output.console(sys.stdout), screen=True, auto_refresh=False) as live:
         for screen in screens:
-            live.update(Group(*map(output.styled, screen)), refresh=True)
+            live.update(Group(*_fitted(screen, live.console)), refresh=True)
+
+
+def _fitted(screen: Iterable[output.Line], console: "Console") -> list["Text"]:
+    """The top of the screen, which matters most. Its last line says how much did not fit."""
+    rows = [row for line in screen for row in output.styled(line).wrap(console, console.width)]
+    if len(rows) > console.height:
+        cut = len(rows) - console.height + 1
+        rows[-cut:] = [
+            output.styled((f"… {cut:,} more lines. Run it without --watch to see them.", output.WARN))
+        ]
+    return rows
 
 
 def _as_json(shown: Any) -> Any:
@@ -67,7 +82,7 @@ def _screens(ticks: Iterator[Any], label: str) -> Iterator[list[output.Line]]:
     last: list[output.Line] = []
     last_at = ""
     for shown in ticks:
-        now = time.strftime("%H:%M:%S")
+        now = time.strftime("%H:%M:%S UTC", time.gmtime())
         if isinstance(shown, StoreError):
             stale = [(f"As of {last_at}:", output.DIM), *((output.plain(line), output.DIM) for line in last)]
             yield [

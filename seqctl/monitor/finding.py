@@ -1,7 +1,9 @@
 """One problem, in plain words, with the command that mends it."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from seqctl.policy.units import format_time
 
 Severity = Literal["critical", "warning"]  # critical: work is not getting done, so wake someone
 
@@ -15,6 +17,15 @@ class Finding(NamedTuple):
     severity: Severity = "warning"
     since: int | None = None  # when it began, in the store's time, where that is known
     queues: tuple[str, ...] = ()  # those that it concerns, if it is about queues
+    release: str | None = None  # one that began just before it
+
+    @property
+    def critical(self) -> bool:
+        return self.severity == "critical"
+
+    def as_json(self) -> dict[str, Any]:
+        since = self.since and format_time(self.since)
+        return self._asdict() | {"since": since, "queues": list(dict.fromkeys(self.queues))}
 
 
 def listed(names: Iterable[str]) -> str:

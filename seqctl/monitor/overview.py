@@ -8,42 +8,57 @@ from seqctl.db.pauses import Pause
 from seqctl.jobs.admin_store import JobCounts
 from seqctl.jobs.row import ACTIVE, PENDING
 from seqctl.messages.driver import Counts
+from seqctl.monitor.recent import Recent, read_recent
 from seqctl.policy.consumers import BUILT_IN_QUEUES
+from seqctl.policy.rate import RateLimit
 from seqctl.policy.units import format_time
 from seqctl.schedules.store import ScheduleRecord, ScheduleStore
 from seqctl.stores import Stores
-from seqctl.worker.registry import WorkerRecord, WorkerRegistry
+from seqctl.worker.registry import Slots, WorkerRecord, WorkerRegistry
+
+_OPEN_SEQUENCE_PREFIX = "seq_"
 
 
 @dataclass
 class QueueRow:
+    """A count that cannot be known is None."""
+
     queue: str
     kind: Literal["messages", "jobs"]
     depth: int = 0  # ready, delayed and active
     ready: int = 0
-    active: int = 0
+    active: int | None = 0
     oldest_ms: int | None = None
     gave_up: int = 0  # dead letters or failed jobs
     pause: Pause | None = None
+    retrying: int | None = 0  # those of the ready and delayed whose last attempt failed
+    seen_retrying: int = 0  # the same, leaving out what other programs' workers failed
+    attempts: int = 0  # that ended in the last few minutes
+    failures: int = 0  # among those
+    unseen_workers: bool = False  # whether workers that keep no record may take from it
+    growing: bool = False  # only a live view can tell
 
     @property
     def key(self) -> tuple[str, str]:
         return self.queue, self.kind
 
     @property
-    def delayed(self) -> int:
-        return self.depth - self.ready - self.active
+    def delayed(self) -> int | None:
+        return None if self.active is None else self.depth - self.ready - self.active
+
+    @property
+    def failure_share(self) -> float | None:
+        """Of recent attempts. None if there is none on record."""
+        return self.failures / self.attempts if self.attempts else None
 
     def pause_text(self, now: int) -> str:
         return self.pause.describe(self.queue, now) if self.pause else ""
 
     def as_json(self) -> dict[str, Any]:
         reason, until = self.pause or (None, None)
+        counts = ("depth", "ready", "delayed", "active", "retrying", "oldest_ms", "failure_share")
         return {
-            **{
-                name: getattr(self, name)
-                for name in ("queue", "kind", "depth", "ready", "delayed", "active", "oldest_ms")
-            },
+            **{name: getattr(self, name) for name in ("queue", "kind", *counts)},
             "dead" if self.kind == "messages" else "failed": self.gave_up,
             "paused": self.pause is not None,
             "pause_reason": reason,
@@ -60,6 +75,17 @@ class Overview:
     schedules: list[ScheduleRecord] = field(default_factory=list)
     job_locks: dict[str, int | None] | None = None  # open-sequence's scheduler, where it is installed
     unseen: list[str] = field(default_factory=list)  # what it leaves out, and why
+    known_types: Collection[str] = ()  # those that any worker has had a handler for
+    rates: dict[str, RateLimit] = field(default_factory=dict)  # the limits in force, by type
+    recent: Recent = field(default_factory=lambda: Recent(0, {}, []))
+
+    def ago(self, ms: float) -> int:
+        """The store's time this long ago."""
+        return self.now - int(ms * 1000)
+
+    @property
+    def live(self) -> list[WorkerRecord]:
+        return [worker for worker in self.workers or () if not worker.lost]
 
     @property
     def working(self) -> list[WorkerRecord]:
@@ -70,12 +96,30 @@ class Overview:
         """Whether the number of workers can be trusted: open-sequence's workers leave no record."""
         return self.workers is not None and (self.job_locks is None or bool(self.working))
 
+    def retrying(self, kind: str) -> int:
+        return sum(row.seen_retrying for row in self.queues if row.kind == kind)
+
+    def gave_up(self, kind: str) -> int:
+        return sum(row.gave_up for row in self.queues if row.kind == kind)
+
+    def slots(self, row: QueueRow) -> list[Slots]:
+        """Those that the working workers have for this queue."""
+        return [s for worker in self.working for s in worker.report.slots if (s.queue, s.kind) == row.key]
+
+    def last_attempt_at(self, row: QueueRow, name: str | None = None) -> int:
+        """When an attempt last ended in this queue, or for one of its handlers. 0 if none is on record."""
+        times = (
+            max(attempts.run.last_success_at or 0, attempts.run.last_failure_at or 0)
+            for series, attempts in self.recent.attempts.items()
+            if (series.queue, series.kind) == row.key and name in (None, series.type)
+        )
+        return max(times, default=0)
+
     def is_served(self, row: QueueRow) -> bool | None:
         """Whether a live worker takes from this queue. None when its workers may be ones that we cannot see."""
         if any(worker.handles(row.kind, row.queue) for worker in self.working):
             return True
-        unseen = self.workers is None or (self.job_locks is not None and row.kind == "messages")
-        return None if unseen else False
+        return None if row.unseen_workers else False
 
     def due_jobs(self, row: QueueRow) -> list[JobCounts]:
         counts = self.job_counts if row.kind == "jobs" else ()
@@ -97,33 +141,48 @@ def read_overview(
     if db and layout.version:
         overview.job_counts = stores.jobs.counts()
         overview.workers, overview.schedules = WorkerRegistry(db).all(), ScheduleStore(db).all()
+        overview.recent = read_recent(db)
+        overview.known_types = types = stores.job_store().types.all()
+        overview.rates = {type: declared.rate for type, declared in types.items() if declared.rate}
     if db and layout.job_locks:
         overview.job_locks = ScheduleStore(db).open_sequence_runs()
     rows = {row.key: row for row in _job_rows(overview.job_counts)}
     kinds: list[Any] = ["jobs"]
-    live = [worker for worker in overview.workers or () if not worker.lost]
     if stores.has_messages(in_worker=in_worker):
         kinds.append("messages")
         for queue, counts in (dict.fromkeys(BUILT_IN_QUEUES, Counts()) | stores.driver.counts()).items():
-            # The storage formats do not tell a message in flight from a delayed one, but its worker does.
-            busy = sum(
-                s.busy for w in live for s in w.report.slots if (s.queue, s.kind) == (queue, "messages")
-            )
-            active = min(busy, counts.depth - counts.ready)
-            rows[queue, "messages"] = QueueRow(
-                queue, "messages", counts.depth, counts.ready, active, counts.oldest_ms, counts.dead
-            )
+            rows[queue, "messages"] = _message_row(overview, queue, counts)
     pauses = stores.pauses()
     job_queues = stores.job_store().types.queues() if layout.version else set()
-    served = [(slots.queue, slots.kind) for worker in live for slots in worker.report.slots]
+    served = [(slots.queue, slots.kind) for worker in overview.live for slots in worker.report.slots]
     named = {*pauses["jobs"], *pauses["messages"], *(only or ())} - {queue for queue, _ in (*rows, *served)}
     for queue, kind in (*served, *((queue, "jobs" if queue in job_queues else kinds[-1]) for queue in named)):
         if kind in kinds:
             rows.setdefault((queue, kind), QueueRow(queue, kind))  # type: ignore[arg-type]
     for row in rows.values():
         row.pause = pauses[row.kind].get(row.queue)
+    for (kind, queue, _), attempts in overview.recent.attempts.items():
+        if (queue, kind) in rows:
+            rows[queue, kind].attempts += attempts.last_5m.attempts
+            rows[queue, kind].failures += attempts.last_5m.failures
     overview.queues = [rows[key] for key in sorted(rows) if not only or key[0] in only]
     return overview
+
+
+def _message_row(overview: Overview, queue: str, counts: Counts) -> QueueRow:
+    """The storage formats do not tell a message in flight from a delayed one, but its worker does."""
+    slots = (s for worker in overview.live for s in worker.report.slots)
+    busy = sum(s.busy for s in slots if (s.queue, s.kind) == (queue, "messages"))
+    active = min(busy, counts.depth - counts.ready)
+    row = QueueRow(queue, "messages", counts.depth, counts.ready, active, counts.oldest_ms, counts.dead)
+    row.retrying, row.seen_retrying = counts.retrying, counts.retrying or 0
+    ours = any(worker.handles("messages", queue) for worker in overview.live)
+    shared = overview.job_locks is not None and (queue.startswith(_OPEN_SEQUENCE_PREFIX) or not ours)
+    row.unseen_workers = shared or overview.workers is None
+    if row.unseen_workers and counts.held > active:
+        row.active = None
+        row.retrying = None if shared else row.retrying  # one that it released looks like one that it holds
+    return row
 
 
 def _job_rows(counts: Sequence[JobCounts]) -> list[QueueRow]:
@@ -134,8 +193,9 @@ def _job_rows(counts: Sequence[JobCounts]) -> list[QueueRow]:
             row.gave_up += count.total
             continue
         row.depth += count.total
+        row.retrying = row.seen_retrying = row.seen_retrying + count.retrying
         if count.stored_state in ACTIVE:
-            row.active += count.total - count.lost
+            row.active = (row.active or 0) + count.total - count.lost
             if count.lost:  # nobody is running these: they wait for a worker like any other
                 row.ready += count.lost
                 row.oldest_ms = max(row.oldest_ms or 0, (count.lost_for_us or 0) // 1000)

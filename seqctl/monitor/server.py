@@ -14,7 +14,9 @@ from aiohttp import web
 
 from seqctl.errors import InvalidInputError, SeqctlError, UnreachableError
 from seqctl.monitor import health, metrics
-from seqctl.monitor.overview import read_overview
+from seqctl.monitor.finding import Finding
+from seqctl.monitor.findings import Examiner
+from seqctl.monitor.overview import Overview, read_overview
 from seqctl.settings import Settings
 from seqctl.stores import Stores
 from seqctl.worker.registry import Report
@@ -101,7 +103,8 @@ class Server:
         self._settings = settings
         self._last_error = last_error
         self._reports = reports
-        self._overview = _Shared(partial(read_overview, stores, in_worker=reports is not None))
+        self._examiner = Examiner(stores)
+        self._state = _Shared(self._examine)
         self._ping = _Shared(self._reach)
 
     def start(self, listen: str) -> str:
@@ -127,21 +130,23 @@ class Server:
         await web.SockSite(runner, bound).start()
         await asyncio.Event().wait()
 
+    def _examine(self) -> tuple[Overview, list[Finding]]:
+        overview = read_overview(self._stores, in_worker=self._reports is not None)
+        return overview, self._examiner.examine(overview).findings
+
     async def _health(self) -> web.Response:
         try:
-            return _envelope(200, data=health.document(await self._overview.get()))
+            return _envelope(200, data=health.document(*await self._state.get()))
         except SeqctlError as error:
             return _refusal(503, "INTERNAL_ERROR", str(error))
 
     async def _metrics(self) -> web.Response:
         try:
-            overview = await self._overview.get()
+            overview, findings = await self._state.get()
         except SeqctlError:
-            overview = None
-        everyone = {
-            worker.id: worker.report for worker in (overview and overview.workers) or () if not worker.lost
-        }
-        body = metrics.render(overview, self._reports() if self._reports else everyone)
+            overview, findings = None, []
+        everyone = {worker.id: worker.report for worker in overview.live} if overview else {}
+        body = metrics.render(overview, findings, self._reports() if self._reports else everyone)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _alive(self, request: web.Request) -> web.Response:

@@ -1,9 +1,10 @@
 """Rates, from successive looks at the queues."""
 
-from collections import deque
+from collections import Counter, deque
 from typing import Any, NamedTuple
 
-from seqctl.monitor.overview import Overview
+from seqctl.jobs.row import PENDING
+from seqctl.monitor.overview import Overview, QueueRow
 
 _KEPT = 60
 _RATE_OVER = 6  # looks: workers report once a second, so a shorter span would flicker
@@ -18,7 +19,7 @@ class _Sample(NamedTuple):
 
 class Trend(NamedTuple):
     depths: list[int]
-    in_per_s: float | None = None
+    in_per_s: float | None = None  # None after one look, or where workers that we cannot see may take work
     out_per_s: float | None = None
     drains_in_ms: int | None = None
     growing: bool = False
@@ -35,6 +36,7 @@ class Trends(dict[tuple[str, str], Trend]):
         self._finished: dict[tuple[str, str, str], int] = {}
 
     def add(self, overview: Overview, at: float) -> None:
+        """Also marks the overview's queues that are growing."""
         finished: dict[tuple[str, str, str], int] = {}
         for worker in overview.workers or ():
             for tally in worker.report.tallies:
@@ -46,11 +48,23 @@ class Trends(dict[tuple[str, str], Trend]):
                 count - self._finished.get(key, 0) for key, count in finished.items() if key[:2] == row.key
             )
             samples.append(_Sample(at, row.depth, samples[-1].left + new if samples else 0))
-            self[row.key] = _trend(list(samples))
+            trend = _trend(list(samples), _least_drain_ms(overview, row))
+            row.growing = trend.growing
+            self[row.key] = trend._replace(in_per_s=None, out_per_s=None) if row.unseen_workers else trend
         self._finished = finished
 
 
-def _trend(samples: list[_Sample]) -> Trend:
+def _least_drain_ms(overview: Overview, row: QueueRow) -> int:
+    """How long the queue's rate limits make it take, however quickly its other types are draining."""
+    waiting = Counter[str]()
+    for count in overview.job_counts:
+        if (count.queue, "jobs") == row.key and count.stored_state in PENDING:
+            waiting[count.type] += count.total
+    limited = ((waiting[type], rate) for type, rate in overview.rates.items())
+    return max((int(count // rate.max * rate.per_ms) for count, rate in limited), default=0)
+
+
+def _trend(samples: list[_Sample], least_drain_ms: int) -> Trend:
     depths = [sample.depth for sample in samples]
     if len(samples) < 2:
         return Trend(depths)
@@ -58,7 +72,7 @@ def _trend(samples: list[_Sample]) -> Trend:
     seconds = last.at - first.at
     change = (last.depth - first.depth) / seconds
     out = max((last.left - first.left) / seconds, -change)
-    drains_in_ms = int(last.depth / -change * 1000) if change < 0 and last.depth else None
+    drains_in_ms = max(int(last.depth / -change * 1000), least_drain_ms) if change < 0 < last.depth else None
     recent = depths[-_RATE_OVER:]
     growing = len(recent) == _RATE_OVER and change > 0 and recent == sorted(recent)
     return Trend(depths, round(out + change, 1), round(out, 1), drains_in_ms, growing)

@@ -8,6 +8,7 @@ from seqctl.jobs.declarations import Limits
 from seqctl.jobs.record import JobRecord
 from seqctl.monitor.finding import Finding
 from seqctl.policy import rate
+from seqctl.policy.crashes import POISON_CANDIDATE_FROM
 from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_duration, format_time
 from seqctl.stores import Stores
@@ -27,6 +28,12 @@ def reasons(stores: Stores, job: JobRecord) -> list[Finding]:
         found.append(Finding("paused", f"The queue {text}", f"seqctl queues resume {quote(job.queue)}"))
     types = store.types.all()
     found += _workers(job, workers, types[job.type].queue if job.type in types else job.queue)
+    if job.interruptions >= POISON_CANDIDATE_FROM:
+        text = (
+            f"It was lost with its worker {job.interruptions} times in a row, so it runs in a child process, "
+            "where a crash harms nothing else. If that child dies too, it fails."
+        )
+        found.append(Finding("poison_candidate", text))
     found += _limits(stores.jobs, job, store.types.limits(job.type), now)
     rivals = [
         type for type in types if any(w.working and w.handles("jobs", job.queue, type) for w in workers)
@@ -93,7 +100,7 @@ def _workers(job: JobRecord, workers: Sequence[WorkerRecord], route: str) -> Ite
             "offline", "It needs the network, and its workers are offline.", "seqctl queues workers"
         )
     elif all(s.busy >= s.size for s in slots):
-        more = f"seqctl worker -q {quote(job.queue)} --concurrency {2 * max(s.size for s in slots)}"
+        more = f"seqctl worker -q {quote(job.queue)}"
         yield Finding(
             "slots_full", f"Every slot of {job.queue} is busy ({sum(s.size for s in slots):,}).", more
         )
@@ -108,7 +115,9 @@ def _limits(store: JobAdminStore, job: JobRecord, limits: Limits | None, now: in
         allowance = f"{limits.rate.max:,} in {format_duration(limits.rate.per_ms)}"
         text = f"The type {job.type} has used its rate of {allowance}. The next may start in {wait}."
         yield Finding(
-            "rate_limit", text, f"raise rate in [types.{job.type}] of seqctl.toml, and restart a worker"
+            "rate_limit",
+            f"{text} To raise it, change the type's `rate` and restart all its workers.",
+            "seqctl types list",
         )
 
 

@@ -97,7 +97,7 @@ def test_thresholds_set_the_exit_code_from_the_store_and_from_a_url(seqctl, lite
 
 def test_no_comfort_where_nothing_was_checked():
     waiting = {"queues": [{"queue": "q", "depth": 1, "oldestMs": 61_000}], "jobs": {}}
-    assert len(problems(waiting, Thresholds(None, None, 0, 1))) == 2  # open-sequence reports neither
+    assert len(problems(waiting, Thresholds(None, None, 0, 1))) == 3  # open-sequence reports neither
     assert "down or behind" in problems(waiting, Thresholds(None, None, None, None))[0]
     assert not problems(waiting, Thresholds(300_000, None, None, None))
 

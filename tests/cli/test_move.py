@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from seqctl import App
-from seqctl.monitor import findings
+from seqctl.monitor.checks import store as store_checks
 from seqctl.worker.log import Log
 from tests.cli.conftest import use
 from tests.support.letters import bury, dead_payloads, live_payloads
@@ -145,7 +145,7 @@ def test_a_batch_bound_for_one_store_goes_to_no_other_unless_forced(seqctl, stor
             break
     assert "1 that a move took" in seqctl("queues", "stats").err
     assert "stopped halfway" not in seqctl("status").out  # it may still be running
-    monkeypatch.setattr(findings, "UNFINISHED_MOVE_MS", 0)
+    monkeypatch.setattr(store_checks, "UNFINISHED_MOVE_MS", 0)
     assert "stopped halfway" in seqctl("status").out
     other = f"sqlite:///{tmp_path}/other.db"
     with closing(opened(other)) as third:

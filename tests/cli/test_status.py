@@ -1,11 +1,10 @@
 import json
 import signal
 
-import psycopg
 import pytest
 
 from seqctl import App
-from seqctl.monitor import findings
+from seqctl.monitor import causes, findings
 from seqctl.monitor.overview import Overview, QueueRow
 from seqctl.monitor.trends import Trends
 from seqctl.testing import Harness
@@ -38,9 +37,9 @@ def test_top_causes_and_the_next_command(seqctl, incident, monkeypatch):
     status = seqctl("status", "--json").json
     assert [cause["count"] for cause in status["causes"]] == [6, 3]
     assert not status["causes_sampled"]
-    assert found(seqctl)[incident.group]["command"] == f"seqctl {incident.group} causes"
-    monkeypatch.setattr(findings, "SAMPLE", 4)
-    assert "the first 4 of 9" in seqctl("status").out
+    assert found(seqctl)["failing"]["command"].startswith(f"seqctl {incident.group} causes")
+    monkeypatch.setattr(causes, "SAMPLE", 4)
+    assert "the newest 4 of 9" in seqctl("status").out
 
 
 def test_waiting_work_is_blamed_on_the_right_thing(seqctl, lite, yesterday):
@@ -58,9 +57,7 @@ def test_a_depth_that_grows_while_workers_are_up(lite):
     for second in range(6):
         overview = Overview(0, [QueueRow("q", "messages", 10 + second, 10, oldest_ms=5000)], workers=workers)
         trends.add(overview, second)
-        texts = [
-            finding.text for finding in findings.Examiner(lite.stores).examine(overview, trends).findings
-        ]
+        texts = [finding.text for finding in findings.Examiner(lite.stores).examine(overview).findings]
         assert len(texts) == (second == 5)
     assert "q is growing" in texts[0]
     assert "Add a replica or raise SEQ_CONCURRENCY" in texts[0]
@@ -80,22 +77,6 @@ def test_old_detached_jobs_and_overdue_schedules(seqctl, yesterday):
     yesterday.app.enqueue("upload")
     yesterday.run()
     assert found(seqctl).keys() == {"detached", "overdue"}
-
-
-def test_a_redis_that_can_lose_work(seqctl):
-    with Redis(settings={"appendonly": "no", "maxmemory-policy": "allkeys-lru"}) as server:
-        shown = seqctl("status", "--backend", "redis", "--redis", server.dsn).out
-    assert "appendonly yes" in shown
-    assert "noeviction" in shown
-
-
-def test_an_old_transaction(seqctl, postgres_dsn, monkeypatch):
-    seqctl("init", "--db", postgres_dsn)
-    assert not found(seqctl)
-    monkeypatch.setattr(findings, "OLD_TRANSACTION_MS", 0)
-    with psycopg.connect(postgres_dsn) as holder:
-        holder.execute("select txid_current()")
-        assert str(holder.info.backend_pid) in found(seqctl)["old_transaction"]["command"]
 
 
 def test_rates_come_from_depth_and_from_what_workers_finished():

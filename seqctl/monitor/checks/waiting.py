@@ -1,0 +1,178 @@
+"""Work that is ready and does not start: its queue is paused, nobody takes it, or its workers are behind."""
+
+from collections.abc import Iterator, Sequence
+from shlex import quote
+from typing import NamedTuple
+
+from seqctl.monitor.checks.workers import is_blocked, long_running
+from seqctl.monitor.finding import Finding, Severity, listed
+from seqctl.monitor.overview import Overview, QueueRow
+from seqctl.policy.text import plural
+from seqctl.policy.units import format_age
+from seqctl.stores import Stores
+
+BEHIND_AFTER_MS = 60_000
+DETACHED_AFTER_MS = 3_600_000
+_GROWING_AFTER_MS = 2000
+_RESTART_MS = 30_000
+_MOST_IN_A_COMMAND = 4
+
+
+class Waiting(NamedTuple):
+    row: QueueRow
+    count: int  # type: ignore[assignment]
+    oldest_ms: int
+    type: str | None = None  # None for all that is ready in the queue
+
+    def __str__(self) -> str:
+        of_type = f" of type {self.type}" if self.type else ""
+        return f"{plural(self.count, self.row.kind[:-1])}{of_type} in {self.row.queue}"
+
+
+def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
+    yield from _paused(overview)
+    yield from _no_worker(overview, unserved(overview))
+    yield from _behind(overview)
+    yield from _unknown_workers(overview)
+    yield from _detached(overview)
+
+
+def _active(overview: Overview) -> list[QueueRow]:
+    return [row for row in overview.queues if row.ready and not row.pause]
+
+
+def _all_of(row: QueueRow) -> Waiting:
+    return Waiting(row, row.ready, row.oldest_ms or 0)
+
+
+def _finding(
+    overview: Overview,
+    waiting: Sequence[Waiting],
+    code: str,
+    text: str,
+    command: str,
+    severity: Severity = "warning",
+) -> Finding:
+    since = overview.ago(max(item.oldest_ms for item in waiting))
+    return Finding(code, text, command, severity, since, tuple(item.row.queue for item in waiting))
+
+
+def _worker_for(waiting: Sequence[Waiting]) -> str:
+    queues = list(dict.fromkeys(item.row.queue for item in waiting))
+    named = queues if len(queues) <= _MOST_IN_A_COMMAND else []
+    return "seqctl worker" + "".join(f" -q {quote(queue)}" for queue in named)
+
+
+def _paused(overview: Overview) -> Iterator[Finding]:
+    if paused := {row.queue: row for row in overview.queues if row.pause}:
+        first, *others = paused.values()
+        text = first.pause_text(overview.now)
+        if others:
+            reasons = listed(row.pause.reason for row in paused.values() if row.pause and row.pause.reason)
+            text = f"{listed(paused)} are paused: {reasons or 'no reason given'}"
+        resume = " && ".join(f"seqctl queues resume {quote(queue)}" for queue in paused)
+        command = resume if len(paused) <= _MOST_IN_A_COMMAND else "seqctl queues stats"
+        yield Finding("paused", text, command, queues=tuple(paused))
+
+
+def unserved(overview: Overview) -> list[Waiting]:
+    """The ready work that no live worker takes, the oldest first."""
+    found = []
+    for row in _active(overview):
+        served, orphans = overview.is_served(row), overview.orphans(row)
+        if served is False and not (orphans and overview.working):
+            found.append(_all_of(row))
+        for type in sorted({count.type for count in orphans}) if overview.working else ():
+            counts = [count for count in orphans if count.type == type]
+            oldest_ms = max(count.oldest_us for count in counts) // 1000
+            found.append(Waiting(row, sum(count.due for count in counts), oldest_ms, type))
+    return sorted(found, key=lambda item: -item.oldest_ms)
+
+
+def is_abandoned(overview: Overview, item: Waiting) -> bool:
+    """Whether it has waited a minute, and its workers are not just being replaced, as in a deploy."""
+    row = item.row
+    stopping = any(w.draining and w.handles(row.kind, row.queue, item.type) for w in overview.live)
+    lately = overview.last_attempt_at(row, item.type) > overview.ago(_RESTART_MS)
+    return item.oldest_ms > BEHIND_AFTER_MS and not (stopping or lately)
+
+
+def _no_worker(overview: Overview, waiting: Sequence[Waiting]) -> Iterator[Finding]:
+    # Where a worker is up and cannot work, its error is the finding.
+    failing = [worker for worker in overview.live if worker.state == "failing"]
+    waiting = [i for i in waiting if not any(w.handles(i.row.kind, i.row.queue, i.type) for w in failing)]
+    if not waiting:
+        return
+    what = listed(map(str, waiting))
+    severity: Severity = "critical" if any(is_abandoned(overview, item) for item in waiting) else "warning"
+    if not overview.working:
+        text = f"No live worker, and work is waiting: {what}."
+        yield _finding(overview, waiting, "no_worker", text, "seqctl worker", severity)
+        return
+    text, command = f"Work is waiting, and no live worker takes it: {what}.", _worker_for(waiting)
+    if (type := waiting[0].type) and type not in overview.known_types:
+        text += f" No worker has ever had a handler for {type}: is it misspelt, or not yet deployed?"
+        command = f"seqctl jobs list --type {quote(type)} --state pending"
+    yield _finding(overview, waiting, "no_handler", text, command, severity)
+
+
+def _handled(overview: Overview, row: QueueRow) -> Waiting:
+    if row.kind == "messages":
+        return _all_of(row)
+    counts = set(overview.due_jobs(row)).difference(overview.orphans(row))
+    oldest_ms = max((count.oldest_us // 1000 for count in counts), default=0)
+    return Waiting(row, sum(count.due for count in counts), oldest_ms)
+
+
+def _behind(overview: Overview) -> Iterator[Finding]:
+    """A backlog is never critical while workers take from it: it may be a bulk load, or a limit at work."""
+    behind: list[Waiting] = []
+    held_back: list[Waiting] = []
+    hogs = long_running(overview)
+    for row in _active(overview):
+        online = any(w.report.online and w.handles(row.kind, row.queue) for w in overview.working)
+        item, slots = _handled(overview, row), overview.slots(row)
+        late = item.oldest_ms > (_GROWING_AFTER_MS if row.growing else BEHIND_AFTER_MS)
+        if late and online and not is_blocked(overview, row, hogs):
+            has_room = row.kind == "jobs" and 2 * sum(s.busy for s in slots) < sum(s.size for s in slots)
+            (held_back if has_room else behind).append(item)
+    if behind:
+        text = (
+            f"{_state(behind)} while workers are up. Add a replica or raise SEQ_CONCURRENCY, "
+            "or the `concurrency` of a queue that sets its own."
+        )
+        yield _finding(overview, behind, "behind", text, _worker_for(behind))
+    if held_back:
+        text = f"{_state(held_back)} although slots are free. `jobs why ID` tells which limit or order key holds a job."
+        command = f"seqctl jobs list -q {quote(held_back[0].row.queue)} --state pending --limit 5"
+        yield _finding(overview, held_back, "held_back", text, command)
+
+
+def _state(waiting: list[Waiting]) -> str:
+    waiting.sort(key=lambda item: -item.oldest_ms)
+    verb = "is" if len(waiting) == 1 else "are"
+    state = "growing" if all(item.row.growing for item in waiting) else "behind"
+    queues = listed(item.row.queue for item in waiting)
+    return f"{queues} {verb} {state}: the oldest has waited {format_age(waiting[0].oldest_ms)}"
+
+
+def _unknown_workers(overview: Overview) -> Iterator[Finding]:
+    """Where we cannot see the workers, the age of the oldest is the only sign that they are down."""
+    rows = [row for row in _active(overview) if overview.is_served(row) is None]
+    if late := [_all_of(row) for row in rows if (row.oldest_ms or 0) > BEHIND_AFTER_MS]:
+        text = f"Work has waited over a minute: {listed(map(str, late))}. Its workers are down or behind."
+        yield _finding(overview, late, "down_or_behind", text, "seqctl queues stats --watch", "critical")
+
+
+def _detached(overview: Overview) -> Iterator[Finding]:
+    detached = (count for count in overview.job_counts if count.stored_state == "detached")
+    if old := [count for count in detached if count.oldest_us // 1000 > DETACHED_AFTER_MS]:
+        jobs = plural(sum(count.total for count in old), "job")
+        yield Finding(
+            "detached",
+            f"{jobs} of type {listed(count.type for count in old)} detached, some for over an hour. "
+            "Each waits for `jobs complete` or `jobs fail`.",
+            "seqctl jobs list --state detached",
+            since=overview.now - max(count.oldest_us for count in old),
+            queues=tuple(count.queue for count in old),
+        )
