@@ -164,10 +164,11 @@ def announce(stores: "Stores") -> None:
 def connect(*, messages: bool = False, reachable: bool = True) -> "App":
     """An app with no handlers, on the store that the settings name. Says which store that is."""
     from seqctl.app import App
-    from seqctl.cli.app_store import refuse_other_store
+    from seqctl.cli.app_store import name_in_source, refuse_other_store
 
     app = App()
     app.configure(**given.settings)
+    app.configure(name=name_in_source(app.settings))
     refuse_other_store(app.settings, given.settings)
     if app.stores.messages_are_private and (messages or not app.settings.db_dsn):
         raise InvalidInputError(

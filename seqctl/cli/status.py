@@ -6,6 +6,7 @@ from typing import Any
 from seqctl.cli import flags, output, views
 from seqctl.cli.advice import on_store
 from seqctl.cli.output import DIM, Line
+from seqctl.cli.schedule_table import schedule_table
 from seqctl.cli.watch import Watch, watch
 from seqctl.monitor.causes import Causes
 from seqctl.monitor.finding import Finding
@@ -115,5 +116,5 @@ def _workers(overview: Overview) -> Iterator[Line]:
 
 def _schedules(overview: Overview) -> Iterator[Line]:
     if schedules := overview.schedules:
-        yield from views.schedules(sorted(schedules, key=lambda s: -s.overdue_ms)[:_MOST_ROWS])
+        yield from schedule_table(sorted(schedules, key=lambda s: -s.overdue_ms)[:_MOST_ROWS])
         yield from _more(len(schedules), "seqctl schedules list")

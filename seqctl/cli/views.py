@@ -12,9 +12,7 @@ from seqctl.monitor.finding import Finding
 from seqctl.monitor.overview import QueueRow
 from seqctl.monitor.trends import Trend
 from seqctl.policy import payloads
-from seqctl.policy.text import headline
 from seqctl.policy.units import format_age, format_time
-from seqctl.schedules.store import ScheduleRecord
 from seqctl.worker.registry import WorkerRecord
 
 _SPARKS = "▁▂▃▄▅▆▇█"
@@ -132,27 +130,6 @@ def workers(records: Sequence[WorkerRecord]) -> Iterator[Line]:
 
     headers = ["HOST", "PID", "VERSION", "STATE", "SEEN", "SLOTS", "RUNNING"]
     return output.table(headers, map(cells, records), right=["PID", "SEEN", "SLOTS"], cut=["HOST", "RUNNING"])
-
-
-def schedules(records: Sequence[ScheduleRecord]) -> Iterator[Line]:
-    def cells(record: ScheduleRecord) -> list[Span]:
-        last = relative(record.last_run_at, record.now) if record.last_run_at else ("never", DIM)
-        following: Span = (
-            "running" if record.running else relative(max(record.next_run_at, record.now + 1), record.now)
-        )
-        if record.overdue_ms > 2000:
-            following = (f"{format_age(record.overdue_ms)} overdue", BAD)
-        outcome = ": ".join(filter(None, (record.last_outcome, headline(record.last_detail))))
-        return [
-            record.name,
-            record.timing,
-            last,
-            following,
-            (outcome, BAD if record.last_outcome == "failed" else ""),
-        ]
-
-    headers = ["SCHEDULE", "WHEN", "LAST RUN", "NEXT RUN", "OUTCOME"]
-    return output.table(headers, map(cells, records), cut=["WHEN", "OUTCOME"])
 
 
 def causes(groups: Sequence[Group], now: int) -> Iterator[Line]:

@@ -37,8 +37,23 @@ class Examiner:
             *(finding for topic in _TOPICS for finding in topic.findings(self._stores, overview)),
             *failures.findings(overview, self._causes),
         ]
+        found = _merge_outage(found)
         found.sort(key=lambda finding: (not finding.critical, finding.code != "failing"))
         return Diagnosis([_dated(finding, overview) for finding in found], self._causes)
+
+
+def _merge_outage(findings: list[Finding]) -> list[Finding]:
+    """With no worker up, the waiting work, the overdue schedules and the lost workers are one problem."""
+    parts = [f for code in ("no_worker", "lost_worker", "overdue") for f in findings if f.code == code]
+    if not parts or parts[0].code != "no_worker":
+        return findings
+    merged = parts[0]._replace(
+        text=" ".join(part.text for part in parts),
+        severity="critical" if any(part.critical for part in parts) else "warning",
+        # Work may have been waiting its turn long before the workers went.
+        since=next((part.since for part in parts if part.code == "lost_worker"), parts[0].since),
+    )
+    return [merged, *(finding for finding in findings if finding not in parts)]
 
 
 def _dated(finding: Finding, overview: Overview) -> Finding:

@@ -23,7 +23,7 @@ class Thresholds(NamedTuple):
         """The codes of the findings whose question these thresholds answer in another way."""
         codes = {"down_or_behind"} if self.max_age_ms is not None else set()
         if self.min_workers == 0:  # workers are started on demand
-            codes |= {"no_worker", "no_handler", "down_or_behind"}
+            codes |= {"no_worker", "no_handler", "down_or_behind", "overdue"}
         if self.min_workers is not None and self[:3] == (None, None, None):  # only workers are asked about
             codes.add("unseen")
         return codes
@@ -36,7 +36,7 @@ def document(overview: Overview, findings: Sequence[Finding]) -> dict[str, Any]:
         rows = (row for row in overview.queues if row.kind == kind and row.depth)
         return [{"queue": row.queue, "depth": row.depth, "oldestMs": row.oldest_ms} for row in rows]
 
-    runs = {schedule.name: schedule.last_run_at for schedule in overview.schedules}
+    runs = {schedule.name: schedule.last_run_at for schedule in overview.schedules if not schedule.retired}
     runs |= overview.job_locks or {}  # our sweep of the same name must not hide that its own has stopped
     unpaused = [row for row in overview.queues if not row.pause]
     abandoned = (item.row.queue for item in unserved(overview) if is_abandoned(overview, item))

@@ -71,10 +71,10 @@ def _of_store(overview: Overview) -> Iterator[Metric]:
     if overview.knows_workers:
         yield GaugeMetricFamily("seqctl_workers", "Workers that are taking work.", len(overview.working))
     overdue = GaugeMetricFamily(
-        "seqctl_schedule_overdue_seconds", "Time since a tick fell due.", labels=["name"]
+        "seqctl_schedule_overdue_seconds", "Time since a tick fell due.", labels=["app", "name"]
     )
     for schedule in overview.schedules:
-        overdue.add_metric([schedule.name], schedule.overdue_ms / 1000)
+        overdue.add_metric([schedule.app, schedule.name], schedule.overdue_ms / 1000)
     yield overdue
 
 

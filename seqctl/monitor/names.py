@@ -27,6 +27,14 @@ def _known_queues(stores: Stores, settings: Settings) -> set[str]:
     return known
 
 
+def _types(stores: Stores) -> dict[str, set[str]]:
+    """The types that workers have handled, each with the queue that it has in each app."""
+    found: dict[str, set[str]] = {}
+    for record in stores.job_store().types.records():
+        found.setdefault(record.type, set()).add(record.queue)
+    return found
+
+
 def require(
     stores: Stores, settings: Settings, *, queue: str | None = None, type: str | None = None, advice: str = ""
 ) -> None:
@@ -38,7 +46,7 @@ def require(
             raise NotFoundError(
                 f"No queue named {queue!r} holds anything or has had a worker.{others}{advice}"
             )
-    if type is not None and type not in (known := {*settings.types, *stores.job_store().types.all()}):
+    if type is not None and type not in (known := {*settings.types, *_types(stores)}):
         known.update(count.type for count in stores.jobs.counts())
         if type not in known:
             raise NotFoundError(
@@ -53,11 +61,8 @@ def refuse_type_or_schedule(stores: Stores, settings: Settings, queue: str) -> N
     overview = read_overview(stores)
     if any(row.queue == queue and (row.depth or row.gave_up) for row in overview.queues):
         return
-    tallies = [tally for worker in overview.workers or () for tally in worker.report.tallies]
     homes = {count.queue for count in overview.job_counts if count.type == queue}
-    homes |= {tally.queue for tally in tallies if (tally.kind, tally.name) == ("jobs", queue)}
-    if not homes and stores.layout().version and (declared := stores.job_store().types.all().get(queue)):
-        homes = {declared.queue}
+    homes |= {each.record.queue for each in overview.types if each.record.type == queue}
     if homes:
         home = min(homes)
         raise InvalidInputError(
@@ -84,13 +89,18 @@ def misspelt_queue(stores: Stores, settings: Settings, queue: str) -> str | None
 
 def unhandled(stores: Stores, type: str, queue: str | None) -> str | None:
     """A warning, when the workers seen so far would not run such a job."""
-    types = stores.job_store().types.all()
+    types = _types(stores)
     if type not in types:
         return (
             f"No worker has handled the type {redact(type)!r} yet.{suggestion(type, types)}"
             if types
             else None
         )
-    if queue not in (None, types[type].queue):
-        return f"Workers handle {type!r} in the queue {types[type].queue!r}, so it will wait in {queue!r}."
-    return None
+    if queue is None or queue in types[type]:
+        return None
+    if any(worker.handles("jobs", queue, type) for worker in WorkerRegistry(stores.job_store().db).all()):
+        return None
+    return (
+        f"Workers handle {type!r} in the queue {min(types[type])!r}, so it will wait in {queue!r} "
+        f"until you start: seqctl worker -q {quote(queue)}"
+    )

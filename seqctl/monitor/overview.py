@@ -9,8 +9,8 @@ from seqctl.jobs.admin_store import JobCounts
 from seqctl.jobs.row import ACTIVE, PENDING
 from seqctl.messages.driver import Counts
 from seqctl.monitor.recent import Recent, read_recent
+from seqctl.monitor.types import TypeStatus, read_types
 from seqctl.policy.consumers import BUILT_IN_QUEUES
-from seqctl.policy.rate import RateLimit
 from seqctl.policy.units import format_time
 from seqctl.schedules.store import ScheduleRecord, ScheduleStore
 from seqctl.stores import Stores
@@ -75,8 +75,7 @@ class Overview:
     schedules: list[ScheduleRecord] = field(default_factory=list)
     job_locks: dict[str, int | None] | None = None  # open-sequence's scheduler, where it is installed
     unseen: list[str] = field(default_factory=list)  # what it leaves out, and why
-    known_types: Collection[str] = ()  # those that any worker has had a handler for
-    rates: dict[str, RateLimit] = field(default_factory=dict)  # the limits in force, by type
+    types: list[TypeStatus] = field(default_factory=list)  # those that any worker has had a handler for
     recent: Recent = field(default_factory=lambda: Recent(0, {}, []))
 
     def ago(self, ms: float) -> int:
@@ -142,8 +141,7 @@ def read_overview(
         overview.job_counts = stores.jobs.counts()
         overview.workers, overview.schedules = WorkerRegistry(db).all(), ScheduleStore(db).all()
         overview.recent = read_recent(db)
-        overview.known_types = types = stores.job_store().types.all()
-        overview.rates = {type: declared.rate for type, declared in types.items() if declared.rate}
+        overview.types = read_types(stores, overview.workers)
     if db and layout.job_locks:
         overview.job_locks = ScheduleStore(db).open_sequence_runs()
     rows = {row.key: row for row in _job_rows(overview.job_counts)}
@@ -153,7 +151,7 @@ def read_overview(
         for queue, counts in (dict.fromkeys(BUILT_IN_QUEUES, Counts()) | stores.driver.counts()).items():
             rows[queue, "messages"] = _message_row(overview, queue, counts)
     pauses = stores.pauses()
-    job_queues = stores.job_store().types.queues() if layout.version else set()
+    job_queues = {queue for each in overview.types for queue in each.record.queues}
     served = [(slots.queue, slots.kind) for worker in overview.live for slots in worker.report.slots]
     named = {*pauses["jobs"], *pauses["messages"], *(only or ())} - {queue for queue, _ in (*rows, *served)}
     for queue, kind in (*served, *((queue, "jobs" if queue in job_queues else kinds[-1]) for queue in named)):

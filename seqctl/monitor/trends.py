@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from typing import Any, NamedTuple
 
+from seqctl.jobs.declarations import record_for
 from seqctl.jobs.row import PENDING
 from seqctl.monitor.overview import Overview, QueueRow
 
@@ -60,8 +61,9 @@ def _least_drain_ms(overview: Overview, row: QueueRow) -> int:
     for count in overview.job_counts:
         if (count.queue, "jobs") == row.key and count.stored_state in PENDING:
             waiting[count.type] += count.total
-    limited = ((waiting[type], rate) for type, rate in overview.rates.items())
-    return max((int(count // rate.max * rate.per_ms) for count, rate in limited), default=0)
+    records = [each.record for each in overview.types if each.record.type in waiting]
+    governing = filter(None, (record_for(records, row.queue, type) for type in waiting))
+    return max((int(waiting[r.type] // r.rate.max * r.rate.per_ms) for r in governing if r.rate), default=0)
 
 
 def _trend(samples: list[_Sample], least_drain_ms: int) -> Trend:

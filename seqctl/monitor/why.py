@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 
 from seqctl.jobs.admin_store import JobAdminStore
-from seqctl.jobs.declarations import Limits
+from seqctl.jobs.declarations import JobTypes, TypeRecord
 from seqctl.jobs.record import JobRecord
+from seqctl.monitor.checks.deploys import misplaced
 from seqctl.monitor.finding import Finding
+from seqctl.monitor.types import read_types
 from seqctl.policy import rate
 from seqctl.policy.crashes import POISON_CANDIDATE_FROM
 from seqctl.policy.text import headline, plural
@@ -26,18 +28,21 @@ def reasons(stores: Stores, job: JobRecord) -> list[Finding]:
     if pause := stores.pauses()["jobs"].get(job.queue):
         text = pause.describe(job.queue, now)
         found.append(Finding("paused", f"The queue {text}", f"seqctl queues resume {quote(job.queue)}"))
-    types = store.types.all()
-    found += _workers(job, workers, types[job.type].queue if job.type in types else job.queue)
+    types = read_types(stores, workers)
+    if place := misplaced(types, job.queue, job.type):
+        text = f"No worker looks for {job.type} in {job.queue}. {place.advice}"
+        found.append(Finding("left_behind", text, place.command))
+    else:
+        found += _workers(job, workers, is_known=any(each.record.type == job.type for each in types))
     if job.interruptions >= POISON_CANDIDATE_FROM:
         text = (
             f"It was lost with its worker {job.interruptions} times in a row, so it runs in a child process, "
             "where a crash harms nothing else. If that child dies too, it fails."
         )
         found.append(Finding("poison_candidate", text))
-    found += _limits(stores.jobs, job, store.types.limits(job.type), now)
-    rivals = [
-        type for type in types if any(w.working and w.handles("jobs", job.queue, type) for w in workers)
-    ]
+    if record := store.types.of_job(job.queue, job.type):
+        found += _limits(store.types, record, now)
+    rivals = {each.record.type for each in types if job.queue in each.served}
     found += _order(stores.jobs, job, list({job.type, *rivals}), now)
     return found or [Finding("next", "Nothing holds it back: it is next to start.")]
 
@@ -79,7 +84,7 @@ def _timing(job: JobRecord, now: int) -> Iterator[Finding]:
         yield Finding("expired", "Its ttl ends before it can start, so a worker will drop it.")
 
 
-def _workers(job: JobRecord, workers: Sequence[WorkerRecord], route: str) -> Iterator[Finding]:
+def _workers(job: JobRecord, workers: Sequence[WorkerRecord], *, is_known: bool) -> Iterator[Finding]:
     working = [worker for worker in workers if worker.working]
     able = [worker for worker in working if worker.handles("jobs", job.queue, job.type)]
     slots = [s for worker in able for s in worker.report.slots if (s.queue, s.kind) == (job.queue, "jobs")]
@@ -89,12 +94,10 @@ def _workers(job: JobRecord, workers: Sequence[WorkerRecord], route: str) -> Ite
         yield Finding("no_worker", "No worker is live.", "seqctl worker")
     elif not able:
         text = f"No live worker has a handler for the type {job.type} in the queue {job.queue}."
-        text += f" Its queue is {route}: export it, edit its queue, remove it and import it." * (
-            route != job.queue
-        )
-        yield Finding(
-            "no_handler", text, f"seqctl worker --type {quote(job.type)} -q {quote(job.queue)} --exec CMD"
-        )
+        if is_known:
+            yield Finding("no_handler", text, f"seqctl worker -q {quote(job.queue)}")
+        else:
+            yield Finding("no_handler", f"{text} Is it misspelt, or not yet deployed?", "seqctl types list")
     elif job.requires_network and not any(worker.report.online for worker in able):
         yield Finding(
             "offline", "It needs the network, and its workers are offline.", "seqctl queues workers"
@@ -106,19 +109,19 @@ def _workers(job: JobRecord, workers: Sequence[WorkerRecord], route: str) -> Ite
         )
 
 
-def _limits(store: JobAdminStore, job: JobRecord, limits: Limits | None, now: int) -> Iterator[Finding]:
-    if limits and limits.concurrency and store.count_active(job.type) >= limits.concurrency:
-        text = f"The type {job.type} is at its limit of {limits.concurrency:,} at once."
-        yield Finding("type_limit", text, f"seqctl jobs list --type {quote(job.type)} --state active")
+def _limits(types: JobTypes, record: TypeRecord, now: int) -> Iterator[Finding]:
+    type, limits = record.type, types.limits(record.type, record.app)
+    if limits and limits.concurrency and types.running(type, record.app) >= limits.concurrency:
+        text = f"The type {type} is at its limit of {limits.concurrency:,} at once."
+        yield Finding("type_limit", text, f"seqctl jobs list --type {quote(type)} --state active")
     if limits and limits.rate and not rate.room(limits.starts, limits.rate, now):
         wait = format_duration((rate.reopens_at(limits.starts, limits.rate, now) - now) / 1000)
         allowance = f"{limits.rate.max:,} in {format_duration(limits.rate.per_ms)}"
-        text = f"The type {job.type} has used its rate of {allowance}. The next may start in {wait}."
-        yield Finding(
-            "rate_limit",
-            f"{text} To raise it, change the type's `rate` and restart all its workers.",
-            "seqctl types list",
+        text = (
+            f"The type {type} has used its rate of {allowance}. The next may start in {wait}. "
+            "A higher `rate` applies once no live worker declares this one."
         )
+        yield Finding("rate_limit", text, "seqctl types list")
 
 
 def _order(store: JobAdminStore, job: JobRecord, types: list[str], now: int) -> Iterator[Finding]:

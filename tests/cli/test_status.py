@@ -37,7 +37,7 @@ def test_top_causes_and_the_next_command(seqctl, incident, monkeypatch):
     status = seqctl("status", "--json").json
     assert [cause["count"] for cause in status["causes"]] == [6, 3]
     assert not status["causes_sampled"]
-    assert found(seqctl)["failing"]["command"].startswith(f"seqctl {incident.group} causes")
+    assert any(f["command"].startswith(f"seqctl {incident.group} causes") for f in status["findings"])
     monkeypatch.setattr(causes, "SAMPLE", 4)
     assert "the newest 4 of 9" in seqctl("status").out
 

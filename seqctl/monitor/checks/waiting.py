@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 from typing import NamedTuple
 
+from seqctl.monitor.checks.deploys import misplaced
 from seqctl.monitor.checks.workers import is_blocked, long_running
 from seqctl.monitor.finding import Finding, Severity, listed
 from seqctl.monitor.overview import Overview, QueueRow
@@ -79,13 +80,14 @@ def unserved(overview: Overview) -> list[Waiting]:
     """The ready work that no live worker takes, the oldest first."""
     found = []
     for row in _active(overview):
-        served, orphans = overview.is_served(row), overview.orphans(row)
-        if served is False and not (orphans and overview.working):
-            found.append(_all_of(row))
-        for type in sorted({count.type for count in orphans}) if overview.working else ():
+        orphans = overview.orphans(row)
+        for type in sorted({count.type for count in orphans}):
             counts = [count for count in orphans if count.type == type]
             oldest_ms = max(count.oldest_us for count in counts) // 1000
             found.append(Waiting(row, sum(count.due for count in counts), oldest_ms, type))
+        # The rest are messages, or jobs whose worker was lost.
+        if (rest := row.ready - sum(count.due for count in orphans)) and overview.is_served(row) is False:
+            found.append(Waiting(row, rest, row.oldest_ms or 0))
     return sorted(found, key=lambda item: -item.oldest_ms)
 
 
@@ -101,6 +103,8 @@ def _no_worker(overview: Overview, waiting: Sequence[Waiting]) -> Iterator[Findi
     # Where a worker is up and cannot work, its error is the finding.
     failing = [worker for worker in overview.live if worker.state == "failing"]
     waiting = [i for i in waiting if not any(w.handles(i.row.kind, i.row.queue, i.type) for w in failing)]
+    # `deploys` reports the jobs that are in the wrong queue.
+    waiting = [i for i in waiting if not (i.type and misplaced(overview.types, i.row.queue, i.type))]
     if not waiting:
         return
     what = listed(map(str, waiting))
@@ -110,7 +114,7 @@ def _no_worker(overview: Overview, waiting: Sequence[Waiting]) -> Iterator[Findi
         yield _finding(overview, waiting, "no_worker", text, "seqctl worker", severity)
         return
     text, command = f"Work is waiting, and no live worker takes it: {what}.", _worker_for(waiting)
-    if (type := waiting[0].type) and type not in overview.known_types:
+    if (type := waiting[0].type) and all(each.record.type != type for each in overview.types):
         text += f" No worker has ever had a handler for {type}: is it misspelt, or not yet deployed?"
         command = f"seqctl jobs list --type {quote(type)} --state pending"
     yield _finding(overview, waiting, "no_handler", text, command, severity)
