@@ -60,13 +60,13 @@ class Canvas:
             cells = "".join(_bar(value, top, _ROWS, row) * self._cell for value in values)
             yield [(_drawn(f"{scale:>{MARGIN - 1}}{'┤' if scale else '│'}"), DIM), (_drawn(cells), style)]
 
-    def strip(self, values: Values, top: float, crossed: Sequence[bool]) -> Line:
+    def strip(self, values: Values, top: float, crossed: Sequence[bool], label: str) -> Line:
         """A chart of one row, with an x for each step that is crossed."""
         cells: list[Span] = [
             ("x" * self._cell, BAD) if cross else (_drawn(_bar(value, top, 1, 0)) * self._cell, COMMAND)
             for value, cross in zip(values, crossed, strict=True)
         ]
-        return [(_drawn(f"{short(top):>{MARGIN - 1}}┤"), DIM), *cells]
+        return [(_drawn(f"{label:>{MARGIN - 1}}┤"), DIM), *cells]
 
     def _column(self, at: int) -> int:
         return min(self._width - 1, (at - self._period.since) * self._cell // self._period.step)

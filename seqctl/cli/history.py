@@ -10,6 +10,7 @@ from seqctl.cli import flags, output
 from seqctl.cli.charts import MARGIN
 from seqctl.cli.history_view import HistoryView
 from seqctl.cli.series import series_flags
+from seqctl.errors import NotFoundError
 from seqctl.monitor import names
 from seqctl.monitor.history import History, Only, Period
 from seqctl.policy.units import format_time, parse_moment
@@ -44,8 +45,11 @@ def history(
     period = Period.covering(start, end, now, None if flags.given.json else columns - MARGIN)
     if start < now - REACH[HOUR]:
         output.hint("History goes back two weeks.")
-    if only.unknown(db):  # such work may be waiting all the same
-        names.require(app.stores, app.settings, queue=only.queue, type=only.type)
+    if unknown := only.unknown(db):
+        try:  # the name is right if such work is waiting
+            names.require(app.stores, app.settings, queue=only.queue, type=only.type)
+        except NotFoundError:
+            raise NotFoundError(unknown) from None
     past = History(db, only)
     if flags.given.json:
         output.show_json_array(_objects(past, period))

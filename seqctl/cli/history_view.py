@@ -37,6 +37,12 @@ def _percent(share: float | None) -> str:
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{round(share * 100, 1):g}%"
 
 
+def _unit(timeline: Timeline, step: int) -> int:
+    """The shortest unit of time in which the busiest step has one attempt or more."""
+    most = max(counts.attempts for counts in timeline.steps.values())
+    return next(unit for unit in _PER if most * unit >= step)
+
+
 class HistoryView:
     def __init__(self, summary: Summary, before: Summary | None, marks: Sequence[Mark], columns: int) -> None:
         self._summary = summary
@@ -55,13 +61,10 @@ class HistoryView:
             return
         each = plural(step // HOUR, "hour") if step >= HOUR else plural(step // MINUTE, "minute")
         yield from output.wrapped(f"{span}, in steps of {each}")
-        # The shortest unit of time in which the busiest step has one attempt or more.
-        most = max(counts.attempts for counts in self._summary.whole.steps.values())
-        per = next(unit for unit in _PER if most * unit >= step)
-        yield from self._charts(per)
+        yield from self._charts()
         yield from self._canvas.axis()
         yield from self._legend()
-        yield from ["", *self._totals(), "", *self._by_series(per)]
+        yield from ["", *self._totals(), "", *self._by_series()]
 
     def _rates(
         self, summary: Summary, timeline: Timeline, count: Callable[[Counts], int], per: int
@@ -76,8 +79,9 @@ class HistoryView:
         top = max((count(c) * per / step for c in timeline.steps.values()), default=0)
         return rates, round_up(top) if top else 0
 
-    def _charts(self, per: int) -> Iterator[Line]:
+    def _charts(self) -> Iterator[Line]:
         summary, before, canvas = self._summary, self._before, self._canvas
+        per = _unit(summary.whole, summary.period.step)
         rates, top = self._rates(summary, summary.whole, lambda counts: counts.completed, per)
         earlier, earlier_top = (
             self._rates(before, before.whole, lambda c: c.completed, per) if before else ([], 0)
@@ -113,7 +117,7 @@ class HistoryView:
         headers = ["", "COMPLETED", "RETRIED", "FAILED", "P50", "P95", "FAILING"]
         return output.table(headers, rows, right=headers[1:])
 
-    def _by_series(self, per: int) -> Iterator[Line]:
+    def _by_series(self) -> Iterator[Line]:
         """Those with the most failures come first."""
         summary = self._summary
         # One that ran only the day before is listed too, since that it has stopped may be the news.
@@ -133,18 +137,18 @@ class HistoryView:
         for line, (_, timeline) in zip(table, shown, strict=True):
             yield line
             if len(timelines) > 1 and timeline.steps:
+                per = _unit(timeline, summary.period.step)
                 rates, top = self._rates(summary, timeline, lambda counts: counts.attempts, per)
                 steps = (timeline.steps.get(at) for at in summary.period.starts)
                 crossed = [bool(c and c.failures >= _CROSSED_FROM * c.attempts) for c in steps]
-                yield self._canvas.strip(rates, top, crossed)
-        notes = [
-            f"And {len(ranked) - len(shown):,} more: use -q, --type or --json." * (len(ranked) > len(shown)),
-            f"Under each row: its attempts {_PER[per]}, or x where a fifth or more failed."
-            * (len(ranked) > 1),
-            "CHANGE is in completions, from the day before." * bool(compared),
-            "A blank is a time with no attempts.",
-        ]
-        yield from ((line, DIM) for line in output.wrapped(" ".join(filter(None, notes))))
+                yield self._canvas.strip(rates, top, crossed, f"{short(top)}/{_PER[per].split()[1][0]}")
+        notes = {
+            f"And {len(ranked) - len(shown):,} more: use -q, --type or --json.": len(ranked) > len(shown),
+            "Under each row: its attempts, or x where a fifth or more of them failed.": len(ranked) > 1,
+            "CHANGE is in completions, from the day before.": compared,
+            "A blank is a time with no attempts.": len(summary.whole.steps) < len(summary.period.starts),
+        }
+        yield from ((line, DIM) for note, applies in notes.items() if applies for line in output.wrapped(note))
 
     def _change(self, timeline: Timeline, before: Summary, earlier: Timeline | None) -> Span:
         if not (earlier and earlier.total.completed):

@@ -46,6 +46,8 @@ class Running(msgspec.Struct):
     timeout_ms: float | None = None
     attempt: int = 1
     abandoned: bool = False  # it timed out or was told to stop, and its code is still running
+    holds_retry: bool = False  # abandoned, and the work cannot start again until this code ends
+    hung: bool = False  # abandoned for so long that it is not expected to end
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -62,6 +64,15 @@ def is_same_id(stored: str, typed: str) -> bool:
     return stored.lstrip("0") == typed.strip().lstrip("0")
 
 
+class BlockedLoop(msgspec.Struct):
+    """The last time that code held up the event loop."""
+
+    name: str | None  # of the handler, where that is known
+    place: str  # the line of code
+    blocked_ms: int
+    ended_ms_ago: int
+
+
 class Report(msgspec.Struct):
     host: str = ""
     pid: int = 0
@@ -74,6 +85,7 @@ class Report(msgspec.Struct):
     slots: list[Slots] = []
     running: list[Running] = []  # longest first, up to MAX_RUNNING
     running_left_out: int = 0
+    blocked_loop: BlockedLoop | None = None
     tallies: list[Tally] = []
 
 
