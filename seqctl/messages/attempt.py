@@ -25,6 +25,10 @@ class MessageRow(WorkRow, frozen=True):
     interruptions: int = 0  # the latest of those, in a row
     last_error: str | None = None
 
+    @property
+    def counted_reads(self) -> int:
+        return self.attempt - self.lost_reads
+
 
 class MessageAttempt(Attempt, kw_only=True):
     row: MessageRow
@@ -36,7 +40,7 @@ class MessageAttempt(Attempt, kw_only=True):
     begin = context
 
     def judge(self, error: BaseException) -> Outcome:
-        return after_failure(error, self.row.attempt - self.row.lost_reads, self.handler.backoff)
+        return after_failure(error, self.row.counted_reads, self.handler.backoff)
 
     @property
     def hook_kills_workers(self) -> bool:

@@ -2,17 +2,23 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import cast
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
 
 from seqctl.db.identity import StoreIdentity
+from seqctl.errors import StoreError
+from seqctl.message import Message
 from seqctl.messages.attempt import MessageAttempt, MessageRow
 from seqctl.messages.driver import Changes, Driver, Read, Release
+from seqctl.messages.notes import Notes
 from seqctl.policy.consumers import unnoted_reads
 from seqctl.policy.crashes import LOSS_LIMIT, POISON_CANDIDATE_FROM, gave_up, stays_candidate
-from seqctl.policy.outcomes import COMPLETED
+from seqctl.policy.outcomes import COMPLETED, describe
 from seqctl.policy.pacing import ScanSchedule
 from seqctl.policy.text import storable
 from seqctl.work.attempt import Attempt
+from seqctl.work.context import attempt_of
 from seqctl.work.handler import Handler
 from seqctl.work.source import POLL_S, MaintenanceTask, Poll
 
@@ -27,7 +33,7 @@ class MessageSource:
 
     def __init__(self, shared: Driver, handlers: Sequence[Handler], slots: Mapping[str, int]) -> None:
         self.label = shared.label
-        self.handlers = handlers
+        self.handlers = handlers = [_noting_last_failure(handler, shared.notes) for handler in handlers]
         self.slots = slots
         self.maintenance: Sequence[MaintenanceTask] = [
             MaintenanceTask(
@@ -150,6 +156,22 @@ class MessageSource:
         self._driver.close()
 
 
+def _noting_last_failure(handler: Handler, notes: Notes) -> Handler:
+    """Answer the last read before on_exhausted runs. If the worker then dies, only the hook is run again."""
+    if (hook := handler.on_exhausted) is None:
+        return handler
+
+    def on_exhausted(message: Message, error: BaseException) -> Any:
+        attempt = cast(MessageAttempt, attempt_of(message))
+        row = attempt.row
+        if attempt.started_at and row.counted_reads >= handler.backoff.max_attempts:
+            with suppress(StoreError):
+                notes.record_failures({row.id: (row.token, describe(error))})
+        return hook(message, error)
+
+    return replace(handler, on_exhausted=on_exhausted)
+
+
 def _check_earlier_reads(attempts: Sequence[MessageAttempt]) -> list[MessageAttempt]:
     """Give up on the messages that are past their limit, and return those that may be killing their workers.
 
@@ -160,7 +182,7 @@ def _check_earlier_reads(attempts: Sequence[MessageAttempt]) -> list[MessageAtte
         row, limit = attempt.row, attempt.handler.backoff.max_attempts
         unfinished = f"read {row.attempt - 1} times without being finished"
         unfinished += f". The last error: {row.last_error}" if row.last_error else ""
-        if row.attempt - row.lost_reads > limit:
+        if row.counted_reads > limit:
             attempt.outcome = gave_up(storable(f"max reads: {unfinished}"))
         elif row.interruptions >= LOSS_LIMIT:
             attempt.outcome = gave_up(storable(f"worker lost: {unfinished}"))

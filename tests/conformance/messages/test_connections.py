@@ -108,6 +108,14 @@ def test_a_full_redis_refuses_sends_and_can_still_be_drained():
         assert fixes == ["appendonly yes", "maxmemory-policy noeviction"]
 
 
+def test_a_redis_that_denies_config_is_not_told_to_use_it():
+    settings = {"appendonly": "no", "rename-command": 'CONFIG ""'}
+    with Redis(settings=settings) as server, app_for(server.dsn) as app:
+        [warning] = app.driver.warnings()
+    assert (warning.command, warning.critical) == (None, False)
+    assert "set appendonly to yes" in warning.text
+
+
 @pytest.mark.parametrize("scheme", ["postgresql", "redis"])
 def test_a_closed_port_is_unreachable(scheme):
     holder, port = reserve_port()
