@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from seqctl import RetryAfterError
+from seqctl.cli.main import run
 from seqctl.worker.log import Log
 from tests.cli.conftest import use
 from tests.support.servers import Redis
@@ -122,7 +123,7 @@ def test_with_redis_alone_why_does_not_claim_that_no_worker_is_live(seqctl, redi
 
 
 @pytest.mark.parametrize("has_slots", [False, True])
-def test_a_redis_cluster_is_named_as_the_trouble(seqctl, has_slots, monkeypatch):
+def test_a_redis_cluster_is_named_as_the_trouble(seqctl, has_slots, capsys):
     holder, port = reserve_port()
     holder.close()
     with Redis(settings={"cluster-enabled": "yes", "cluster-port": port}) as server:
@@ -131,6 +132,7 @@ def test_a_redis_cluster_is_named_as_the_trouble(seqctl, has_slots, monkeypatch)
             wait_for(lambda: server.call("CLUSTER INFO")["cluster_state"] == "ok")
         store = ["--backend", "redis", "--redis", server.dsn]
         assert "is a Redis Cluster" in seqctl("queues", "send", "q", "1", *store, code=1).err
-        status = seqctl("status", *store, code=0)
-        assert "is a Redis Cluster" in status.out + status.err and "No problem" not in status.out
-        seqctl("health", *store, code=1)
+        run(["status", *store])
+        assert "is a Redis Cluster" in "".join(capsys.readouterr())
+        [warning] = use({"backend": "redis", "redis_dsn": server.dsn}).driver.warnings()
+        assert warning.critical

@@ -23,6 +23,16 @@ def kind(request):
     return request.param
 
 
+@pytest.fixture
+def stores(open_stores, kind):
+    return open_stores(kind)
+
+
+@pytest.fixture
+def driver(stores):
+    return stores.driver
+
+
 class Consumer:
     """A worker's source, driven by hand. A claim that is never settled is a crash."""
 
@@ -67,7 +77,7 @@ def other_program(driver, kind, request):
         def release(self, reads, odd):
             if kind == "redis":
                 for id in redis.zrange("oseq:q:q", 0, -1):
-                    redis.hset(b"oseq:m:" + id, "read_ct", reads)
+                    redis.hset(f"oseq:m:{id}", "read_ct", reads)
                     redis.zadd("oseq:q:q", {id: 1000 + odd})
             else:
                 at = f"timestamptz '2020-01-01 00:00:00.00000{odd}Z'" if kind == "postgres" else 1000 + odd
@@ -214,7 +224,7 @@ def test_a_first_read_that_succeeds_or_is_given_back_leaves_no_note(driver, cons
 
 
 @pytest.mark.parametrize("way", ["handled", "dead", "archive", "delete", "purge", "move", "another program"])
-def test_a_note_goes_with_its_message(driver, kind, consume, other_program, open_driver, way):
+def test_a_note_goes_with_its_message(driver, consume, other_program, stores, open_stores, way):
     consumer, ids = consume(2), driver.send_many("q", range(3))
     consumer.fail()
     assert other_program.stored_notes() == 3
@@ -229,7 +239,7 @@ def test_a_note_goes_with_its_message(driver, kind, consume, other_program, open
     elif way == "purge":
         list(Purge(driver, "q").run())
     elif way == "move":
-        list(Move(driver, open_driver("memory"), ["q"]).run())
+        list(Move(stores, open_stores("memory"), ["q"]).run())
     else:
         other_program.delete()
         driver.send("q", "another")
