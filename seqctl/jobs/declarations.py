@@ -130,11 +130,6 @@ class JobTypes:
     def of_job(self, queue: str, type: str) -> TypeRecord | None:
         return record_for(self.records(), queue, type)
 
-    def receipt_options(self, queue: str, type: str) -> tuple[bool, float | None]:
-        """Whether such a job leaves a receipt, and for how long its result is kept."""
-        record = self.of_job(queue, type) or TypeRecord(type, "", queue)
-        return record.receipts, record.keep_result_ms
-
     def declarers(self) -> dict[tuple[str, str], list[Declarer]]:
         """The live workers that declare each type of each app."""
         return declarers(live_declarations(self._db, JOBS.name))

@@ -13,6 +13,8 @@ from seqctl.db.queries import Rows
 from seqctl.errors import LockedError
 from seqctl.jobs.deploys import WorkerTypes
 from seqctl.jobs.moving import Move
+from seqctl.jobs.overruns import recover_failed_overruns
+from seqctl.jobs.receipt_retention import ReceiptRetention
 from seqctl.jobs.store import JobStore
 from seqctl.policy.crashes import after_job_lost
 from seqctl.policy.options import Options
@@ -52,6 +54,7 @@ class JobMaintenance:
             MaintenanceTask("routing", self.route, _SELDOM_S),
             MaintenanceTask("order keys", self.free_stranded_keys, _SELDOM_S),
             MaintenanceTask("retention", self.drop_old_failures, _SELDOM_S, frees_work=False),
+            ReceiptRetention(self._store.db).task(),
         ]
 
     def close(self) -> None:
@@ -92,7 +95,7 @@ class JobMaintenance:
             failed = recovered["failed"]
             of_those = f"; {failed:,} failed for having been lost too often" if failed else ""
             self._warn("recovered", f"took back {recovered.total():,} of a lost worker's jobs{of_those}")
-        return bool(recovered)
+        return recover_failed_overruns(store) or bool(recovered)
 
     def route(self) -> bool:
         """Bring in the jobs that were enqueued before any worker had declared their type, and so have no queue yet."""
