@@ -1,7 +1,7 @@
 """What open-sequence's own tables say: its scheduler, its kill switches, and the work that it has given up.
 
-It deletes the message of work that fails for good, so its failures are rows there and never dead letters. A table may be
-absent, or closed to this role, and then what it would say is None.
+It deletes the message of work that fails for good, so its failures are rows there and never dead letters. A table may
+be absent, or closed to this role, and then what it would say is None.
 """
 
 from collections import defaultdict

@@ -38,6 +38,8 @@ class ScheduleRecord(NamedTuple):
     last_run_at: int | None
     last_outcome: str | None  # "ok", "failed" or "skipped"
     last_detail: str | None
+    failures: int  # ticks in a row
+    failing_since: int | None
     token: int
     versions_json: str
     in_force: str  # a declaration's JSON; empty until a worker has declared it

@@ -67,14 +67,16 @@ class Registrar:
 
     def _write(self, roster: Roster) -> None:
         store, carried = self._store, list[ScheduleRecord]()
+        found = {name: record for name, own in self._own.items() if (record := roster.find(name, own))}
+        # Only our own app's: just after our start, another app's worker that has died may still count as live.
+        apps = {self._app, *(record.app for record in found.values())}
         changes: dict[int, Statement] = {
             record.id: store.retiring(record)
             for record in roster.records
-            if not record.retired and roster.is_dropped(record)
+            if not record.retired and roster.is_dropped(record) and apps & {record.app, record.heir}
         }
-        for name, own in self._own.items():
-            if (record := roster.find(name, own)) is None:
-                continue  # removed just now
+        for name, record in found.items():
+            own = self._own[name]
             is_carried = record.app == UNNAMED != own.app
             in_force = own.json if roster.prevails(record, own) else record.in_force
             if is_carried or record.retired or in_force != record.in_force:

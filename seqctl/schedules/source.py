@@ -11,6 +11,7 @@ from seqctl.schedules.record import ScheduleRecord
 from seqctl.schedules.registrar import Registrar, declaration_of, timing_of
 from seqctl.schedules.roster import record_of
 from seqctl.schedules.store import QUEUE, ScheduleStore, TickRow
+from seqctl.settings import UNNAMED
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 from seqctl.work.source import MaintenanceTask, Poll
@@ -99,7 +100,8 @@ class ScheduleSource:
         waits_s = [_READ_EVERY_S]
         for name, record in self._records().items():
             early, ours = name in self._early, self._registrar is not None and self._holds(record)
-            self._note_overruled(record, overruled=self._registrar is not None and not ours)
+            if self._registrar and record.app == UNNAMED:  # under a name, it can only be another version
+                self._note_overruled(record, overruled=not ours)
             if record.running or not (ours or early):
                 waits_s.append(_RUNNING_RETRY_S if ours else _OVERRULED_RETRY_S)
                 continue

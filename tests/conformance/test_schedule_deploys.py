@@ -167,6 +167,18 @@ def test_with_no_worker_of_its_app_a_schedule_is_overdue(deploy):
     assert not deploy.findings()
 
 
+def test_a_schedule_that_keeps_failing_is_critical_until_a_run_by_hand_succeeds(deploy):
+    app, began, divisor = deploy.harness.app, deploy.harness.clock(), []
+    app.schedule("s", every_ms=SECOND)(lambda: 1 / len(divisor))
+    for severity in ("warning", "warning", "critical"):
+        deploy.harness.advance(SECOND)
+        [finding] = checks.findings(deploy.stores, read_overview(deploy.stores))
+        assert (finding.severity, finding.since) == (severity, began + 1_000_000)
+    divisor.append(1)
+    app.run(burst=True, schedule="s")
+    assert finding.command == "seqctl schedules run s" and not deploy.findings()
+
+
 def test_naming_an_app_carries_its_schedules_over(deploy):
     deploy.start("stranger", own=SECOND)
     unnamed = deploy.start("shop", s=SECOND, dropped=HOUR)

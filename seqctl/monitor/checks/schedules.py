@@ -12,6 +12,7 @@ from seqctl.stores import Stores
 
 OVERDUE_AFTER_MS = 10_000
 CRITICAL_AFTER_MS = 60_000  # longer than a restart of all the workers takes
+CRITICAL_FAILURES = 3  # ticks in a row
 DISAGREEMENT_LASTS_MS = 900_000  # longer than a rolling deploy takes
 
 _LIST = "seqctl schedules list"
@@ -29,16 +30,7 @@ def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
     if served := [record for record in overdue if record.declarers]:
         yield _overdue(served, "live workers take no tick", "seqctl queues workers")
     if failed := [record for record in active if record.last_outcome == "failed" and record not in overdue]:
-        first = failed[0]
-        cause = (
-            headline(first.last_detail)
-            if len(failed) == 1
-            else f"{first.name}: {headline(first.last_detail)}"
-        )
-        command = f"seqctl schedules run {quote(first.name)}"
-        yield Finding(
-            "schedule_failed", f"{_subject(failed)} failed: {cause}", command, since=first.last_run_at
-        )
+        yield _failed(failed)
     yield from _disagreements(active, overview.now)
 
 
@@ -55,6 +47,19 @@ def _overdue(records: Sequence[ScheduleRecord], why: str, command: str) -> Findi
         command,
         "critical" if worst.overdue_ms > CRITICAL_AFTER_MS else "warning",
         since=worst.now - worst.overdue_ms * 1000,
+    )
+
+
+def _failed(records: Sequence[ScheduleRecord]) -> Finding:
+    worst = max(records, key=lambda record: record.failures)
+    times = f" {worst.failures:,} times in a row" * (worst.failures > 1)
+    which = f". {worst.label} failed" * (len(records) > 1)
+    return Finding(
+        "schedule_failed",
+        f"{_subject(records)} failed{which}{times}: {headline(worst.last_detail)}",
+        f"seqctl schedules run {quote(worst.name)}",
+        "critical" if worst.failures >= CRITICAL_FAILURES else "warning",
+        since=worst.failing_since or worst.last_run_at,
     )
 
 

@@ -1,8 +1,8 @@
 -- Schedules and their ticks. `claims` is the fencing token, as it is for jobs.
 
 -- name: schedule_columns
-id, app, name, timing, action, next_run_at, lease_until, last_run_at, last_outcome, last_detail, claims,
-versions, in_force, retired_at, heir, :now
+id, app, name, timing, action, next_run_at, lease_until, last_run_at, last_outcome, last_detail, failures, failing_since,
+claims, versions, in_force, retired_at, heir, :now
 
 -- name: declared_schedules
 -- Those that come from workers' code.
@@ -66,6 +66,8 @@ returning id;
 update seqctl.schedules
 set claims = claims + 1, lease_until = null, interruptions = :interruptions,
     last_run_at = :now, last_outcome = :outcome, last_detail = :detail,
+    failures = case when :outcome = 'failed' then failures + 1 else 0 end,
+    failing_since = case when :outcome = 'failed' then coalesce(failing_since, :now) end,
     next_run_at = case when timing = :timing then :next_run_at else next_run_at end,
     position = case when action = :action then :position else position end
 where id = :id and claims = :token

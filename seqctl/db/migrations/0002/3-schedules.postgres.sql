@@ -9,6 +9,8 @@ alter table seqctl.schedules
     add column in_force text not null default '',  -- one of those
     add column retired_at bigint,
     add column heir text,  -- the name that its app was given, when this schedule was left behind
+    add column failures integer not null default 0,  -- ticks in a row
+    add column failing_since bigint,
     add column interruptions integer not null default 0;  -- ticks in a row that began and never ended
 
 create unique index schedules_name on seqctl.schedules (name, app);

@@ -18,6 +18,8 @@ create table seqctl_schedules (
     in_force text not null default '',
     retired_at bigint,
     heir text,
+    failures integer not null default 0,
+    failing_since bigint,
     interruptions integer not null default 0
 );
 insert into seqctl_schedules (name, timing, action, next_run_at, claims, lease_until, last_run_at, last_outcome,
