@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, Literal, Self, cast
 
 from seqctl.db.database import BusyError
+from seqctl.db.pooler import SpareConnection
 from seqctl.db.sqlite_guard import Guard, LockBusyError
 from seqctl.errors import StoreError
 
@@ -28,9 +29,17 @@ class PostgresPool:
             reconnect_timeout=_WAIT_S,  # the pool doubles its waits, and would sleep long past an outage
             check=ConnectionPool.check_connection,
         )
+        self._spare = SpareConnection(params)
 
     @contextmanager
     def transaction(self) -> Iterator[Any]:
+        with self._spare.turn(_WAIT_S), self._borrow() as conn:
+            if _begin(conn) != conn.info.backend_pid:  # a pooler invents the process id that it reports
+                self._spare.require(conn)
+            yield conn
+
+    @contextmanager
+    def _borrow(self) -> Iterator[Any]:
         from psycopg.pq import TransactionStatus
         from psycopg.rows import tuple_row
         from psycopg_pool import PoolTimeout
@@ -55,6 +64,18 @@ class PostgresPool:
 
     def close(self) -> None:
         self._pool.close(timeout=0.1)
+        self._spare.close()
+
+
+def _begin(conn: Any) -> int:
+    """Begin a transaction that may stay open for as long as a handler runs. Returns the server's process id.
+
+    A role's limits on that would end it after the handler's effect and before its commit, on every read.
+    """
+    limits = ["idle_in_transaction_session_timeout"]
+    limits += ["transaction_timeout"] if conn.info.server_version >= 170000 else []
+    lift = ", ".join(f"set_config('{name}', '0', true)" for name in limits)
+    return int(conn.execute(f"select pg_backend_pid(), {lift}").fetchone()[0])
 
 
 class _GuardedCursor(sqlite3.Cursor):

@@ -70,9 +70,22 @@ class RowCheck:
 
     def guard(self, function: Callable[[Message], Any]) -> Callable[[Message], Any]:
         def guarded(message: Message) -> Any:
-            return self._with_row(message, lambda key: function(message))
+            return self._with_row(message, lambda key: self._call(function, message, key))
 
         return guarded
+
+    def _call(self, function: Callable[[Message], Any], message: Message, key: str) -> Any:
+        """Once this has committed, the message is done, however late. Unless the handler stopped early."""
+        attempt, factory = attempt_of(message), message.conn.row_factory
+        attempt.locks_row = True
+        result = function(message)
+        if attempt.aborted and attempt.may_give_up:
+            message.conn.row_factory = factory
+            found = self._load(message.conn, key)
+            attempt.may_give_up = bool(found and found[0])  # the row tells whether it gave up
+        else:
+            attempt.may_give_up = False
+        return result
 
     def guard_exhausted(
         self, hook: Callable[[Message, BaseException], Any]

@@ -37,6 +37,12 @@ class Source(Protocol):
     def settle_and_claim(self, finished: Sequence[Attempt], wanted: Mapping[str, int]) -> Poll:
         """Write these outcomes, then claim up to this many from each queue."""
 
+    def record_timeouts(self, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+        """Write these failures, but keep each lease and token: the code still runs. Returns those not ours."""
+
+    def end_overruns(self, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+        """Write the outcomes of attempts that overran, and let go of their work. Returns those refused."""
+
     def renew(self, held: Sequence[Attempt]) -> Sequence[Attempt]:
         """Extend these leases. Returns the attempts whose work is no longer ours."""
 

@@ -9,11 +9,13 @@ from seqctl.worker.state import WakePipe
 
 
 class Completions:
-    """Any thread may `put`. The rest is for the poller's thread."""
+    """Any thread may call the `put` methods. The rest is for the poller's thread."""
 
     def __init__(self, pipe: WakePipe) -> None:
         self.pipe = pipe
         self._ended: list[Attempt] = []
+        self._overrunning: list[Attempt] = []
+        self._overran: list[Attempt] = []
         self._asleep = False
         self._awaited = 0  # while lingering: how many must have ended
         self._enough: SimpleQueue[None] = SimpleQueue()
@@ -31,14 +33,31 @@ class Completions:
             self._enough.put(None)
 
     def take(self) -> list[Attempt]:
-        taken = self._ended[:]
-        del self._ended[: len(taken)]  # another thread may have appended since
-        return taken
+        return _take(self._ended)
+
+    def put_overrunning(self, copy: Attempt) -> None:
+        """For an attempt that was told to stop. It takes a copy, because the code may still change the original."""
+        self._overrunning.append(copy)
+        self.pipe.wake()
+
+    def put_overran(self, attempt: Attempt) -> None:
+        """For the same attempt, once it has its last outcome."""
+        self._overran.append(attempt)
+        self.pipe.wake()
+
+    @property
+    def has_overruns(self) -> bool:
+        return bool(self._overrunning or self._overran)
+
+    def take_overruns(self) -> tuple[list[Attempt], list[Attempt]]:
+        """The overruns that have begun, and those that have ended."""
+        ended = _take(self._overran)  # first, so that no end is seen before its beginning
+        return _take(self._overrunning), ended
 
     def sleep(self, wait: Callable[[int, float], None], seconds: float) -> None:
         """Call `wait` with the wake-up pipe, unless an attempt has ended already."""
         self._asleep = True
-        if seconds > 0 and not self._ended:
+        if seconds > 0 and not (self._ended or self.has_overruns):
             wait(self.pipe.fd, seconds)
             self.pipe.clear()
         self._asleep = False
@@ -52,3 +71,9 @@ class Completions:
             with suppress(Empty):
                 self._enough.get(timeout=seconds)
         self._awaited = 0
+
+
+def _take(attempts: list[Attempt]) -> list[Attempt]:
+    taken = attempts[:]
+    del attempts[: len(taken)]  # another thread may have appended since
+    return taken

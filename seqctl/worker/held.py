@@ -29,6 +29,18 @@ class HeldWork:
         self.unsettled += [attempt for attempt in ended if attempt not in dropped]
         return list(dropped)
 
+    def free_slot(self, attempt: Attempt) -> None:
+        """For an attempt that overruns. It stays held, so that its lease is renewed, until `let_go`."""
+        self.free[attempt.row.queue] += 1
+
+    def holds(self, attempt: Attempt) -> bool:
+        return self.attempts.get(attempt.row.id) is attempt
+
+    def let_go(self, attempt: Attempt) -> None:
+        self._superseded.discard(attempt)
+        if self.holds(attempt):
+            del self.attempts[attempt.row.id]
+
     def replace_settled(self, claimed: Sequence[Attempt], claimed_at: float) -> list[Attempt]:
         """Let go of the unsettled attempts, which the store has now taken, and hold the claimed ones.
 

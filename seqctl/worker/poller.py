@@ -14,6 +14,7 @@ from seqctl.worker.held import HeldWork
 from seqctl.worker.idle import IdleCheck
 from seqctl.worker.log import Log
 from seqctl.worker.outage import Outage
+from seqctl.worker.overruns import REFUSED, OverrunSettler
 
 # The figures behind these two are in docs/performance.md, under "The hand-made parts".
 # With this many slots, claim half at a time, so that Postgres and the handlers work at once. It gains a tenth at
@@ -21,7 +22,6 @@ from seqctl.worker.outage import Outage
 _SPLIT_FROM = 200
 # After a small claim, wait this long at most for its handlers. It gains a half or more at concurrency 3 to 10.
 _MAX_LINGER_S = 0.001
-_REFUSED = "was removed or taken over, so this answer changed nothing"
 
 
 class Poller:
@@ -39,7 +39,10 @@ class Poller:
         self.held = held
         self.outage = outage
         self.tried_at = self.succeeded_at = monotonic()  # when a poll last ended, and when one last worked
+        self.has_unlogged = False  # it may have let go of work whose outcome is not in the log yet
+        self.ends_when_idle = idle_check is not None
         self._completions = completions
+        self._overruns = OverrunSettler(source, held, completions, log)
         self._dispatcher = dispatcher
         self._idle_check = idle_check
         self._log = log
@@ -54,7 +57,7 @@ class Poller:
             except StoreError as error:
                 # One error text that the store cannot hold would otherwise block its whole batch.
                 if isinstance(error, RejectedValueError):
-                    for attempt in self.held.unsettled:
+                    for attempt in (*self.held.unsettled, *self._overruns.unsettled):
                         attempt.escape_error()
                 self._completions.pipe.sleep(self.outage.failed(error))
             else:
@@ -69,9 +72,11 @@ class Poller:
         """One round trip. Returns the seconds until more work may be due, or None if nothing is known."""
         held, dispatcher, idle_check = self.held, self._dispatcher, self._idle_check
         for attempt in held.end(self._completions.take()):
-            self._log.about(attempt, "refused", _REFUSED)
+            self._log.about(attempt, "refused", REFUSED)
         if idle_check:
             idle_check.before_poll()
+        self.has_unlogged = bool(held.attempts)
+        overran = self._overruns.settle()
         finished, began = held.unsettled, monotonic()
         is_retry = bool(self.outage.failures and finished)
         # Set before the dispatcher is asked, so that a poison candidate waits for this claim.
@@ -92,12 +97,13 @@ class Poller:
             dispatcher.dispatch(poll.claimed, poll.poison_candidates)
         if finished:
             self._log_settled(finished, poll.refused, retried_at=began if is_retry else None)
+        self.has_unlogged = False
         self.outage.succeeded()
-        again = dispatcher.after_poll(settled_some=bool(finished)) or is_retry
+        again = dispatcher.after_poll(settled_some=bool(finished) or overran) or is_retry
         if idle_check:
             found_nothing = bool(wanted) and not held.attempts and poll.wait_s != 0
             again |= idle_check.after_poll(
-                was_active=bool(finished or poll.claimed), found_nothing=found_nothing
+                was_active=bool(finished or poll.claimed or overran), found_nothing=found_nothing
             )
         if again:
             return 0
@@ -134,7 +140,7 @@ class Poller:
         written = finished
         if refused and (late := {a for a in refused if not _was_written_before(a, retried_at)}):
             for attempt in late:
-                self._log.about(attempt, "refused", _REFUSED)
+                self._log.about(attempt, "refused", REFUSED)
             written = [attempt for attempt in finished if attempt not in late]
         self._log.settled(written)
         for attempt in finished:

@@ -1,38 +1,44 @@
 """Attempts from their start to their outcome: handing them to executors, timing them out, and judging them."""
 
-import asyncio
-import inspect
 import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
-from seqctl.errors import NonRetryableError
-from seqctl.policy.outcomes import RELEASED, Outcome, PlainError
+import msgspec
+
+from seqctl.policy.outcomes import RELEASED, Outcome
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
+from seqctl.work.judging import after_error, after_result, proves_done
 from seqctl.worker.completions import Completions
 from seqctl.worker.executors.base import Executor, OnEnd
 from seqctl.worker.executors.loop import HandlerLoop
 from seqctl.worker.exhausted import ExhaustedHooks
 from seqctl.worker.process import ForkGuard
+from seqctl.worker.stalls import Stalls
 
 
-class Abandoned(NamedTuple):
-    """An attempt that was told to stop, and whose code is still running."""
+@dataclass(slots=True)
+class Abandoned:
+    """Code that was told to stop and is still running. While `withheld` is set, the worker keeps its lease."""
 
     since: float
-    # Written only once that code has ended, so that the next attempt cannot overlap it.
-    withheld: Outcome | None
+    timed_out: bool  # otherwise a shutdown or a lost lease stopped it
+    withheld: Outcome | None  # settled when the code ends, unless that has finished the work
+    is_logged: bool = False
+    is_hung: bool = False
 
 
 class Runner:
     """Gives each attempt its outcome and puts it in its poller's completions, exactly once.
 
     Several threads can end an attempt: its executor's, the timeout, a lost lease, a shutdown. The one that takes it
-    out of `running` decides its outcome.
+    out of `running` decides its outcome. Code that runs on after that is `abandoned`: see overruns.py.
     """
 
     def __init__(
@@ -45,9 +51,10 @@ class Runner:
         self.running: set[Attempt] = set()
         self.abandoned: dict[Attempt, Abandoned] = {}
         self.has_aborted = False
-        self.hooks = ExhaustedHooks(self._complete, loop, fork_guard)
+        self.stalls = Stalls(loop)
         self._completions = completions
         self._executors = make_executors(self._on_end)
+        self.hooks = ExhaustedHooks(self._complete, loop, fork_guard, self._executors)
         self._fork_guard = fork_guard
         self._lock = threading.Lock()
 
@@ -68,19 +75,21 @@ class Runner:
             self._executors[name].submit(batch)
         return earliest
 
-    def hand_back(self, attempts: Sequence[Attempt]) -> None:
+    def hand_back(self, attempts: Sequence[Attempt], delay_ms: float = 0) -> None:
         """Release attempts that were claimed, and will not be started."""
         for attempt in attempts:
-            self._conclude(attempt, RELEASED)
+            self._conclude(attempt, RELEASED._replace(delay_ms=delay_ms))
 
     def has(self, attempt: Attempt) -> bool:
         """Whether any code of this attempt is still running."""
         return attempt in self.running or attempt in self.abandoned or attempt in self.hooks.running
 
-    def can_cancel(self, attempt: Attempt) -> bool:
-        return self._executor(attempt).can_cancel
+    def worth_waiting_for(self) -> int:
+        """How many attempts have code that is running and not hung."""
+        overrunning = sum(bool(e.withheld) and not e.is_hung for e in self.abandoned.copy().values())
+        return len(self.running) + overrunning + len(self.hooks.running)
 
-    def _executor(self, attempt: Attempt) -> Executor:
+    def executor(self, attempt: Attempt) -> Executor:
         return self._executors[attempt.executor or attempt.handler.executor]
 
     def _on_end(self, attempt: Attempt, result: Any, error: BaseException | None) -> None:
@@ -89,13 +98,14 @@ class Runner:
         # Judged while it still counts as running, because errors and results are the user's code too, and can hang.
         outcome = None
         if error is not None:
-            outcome = None if attempt.aborted else _after_error(attempt, error)
+            is_free = attempt.aborted or self.stalls.excuses(attempt, error)
+            outcome = RELEASED if is_free else after_error(attempt, error)
         elif result is not None:
-            outcome = _after_result(attempt, result)
+            outcome = after_result(attempt, result)
         try:
             self.running.remove(attempt)
         except KeyError:
-            self._on_abandoned_end(attempt)
+            self._on_late_end(attempt, result, outcome)
             return
         attempt.duration_s = monotonic() - attempt.started_at
         if outcome is None:
@@ -104,8 +114,20 @@ class Runner:
         else:
             self._conclude(attempt, outcome)
 
-    def abort(self, attempt: Attempt, error: BaseException | None = None) -> None:
-        """Tell an attempt to stop, and ignore its result. It fails with `error`, or else is handed back."""
+    def _on_late_end(self, attempt: Attempt, result: Any, outcome: Outcome | None) -> None:
+        with self._lock:
+            if withheld := self.abandoned[attempt].withheld:
+                attempt.duration_s = monotonic() - attempt.started_at
+                is_done = proves_done(attempt, outcome or attempt.outcome)
+                attempt.result = result if is_done and outcome is None else None
+                self._conclude(attempt, (outcome or attempt.outcome) if is_done else withheld)
+            del self.abandoned[attempt]
+
+    def interrupt(self, attempt: Attempt, error: BaseException | None = None, *, keep: bool = True) -> None:
+        """Tell an attempt to stop, and free its slot. It fails with `error`, or else is handed back.
+
+        With `keep`, the worker keeps its lease until its code has ended, so that the next attempt cannot overlap it.
+        """
         with self._lock:
             try:
                 self.running.remove(attempt)
@@ -113,43 +135,56 @@ class Runner:
                 return
             attempt.aborted = self.has_aborted = True
             began = bool(attempt.started_at)  # it may have been waiting behind a handler that blocks the loop
-            outcome = attempt.judge(error) if error and began else RELEASED
-            withhold = began and attempt.exclusive
+            attempt.overran = keep and began
             attempt.duration_s = monotonic() - attempt.started_at if began else 0
-            self.abandoned[attempt] = Abandoned(monotonic(), outcome if withhold else None)
-        attempt.signal.set()
+            attempt.signal.set()
+            withheld = self._overrun(attempt, error) if attempt.overran else None
+            self.abandoned[attempt] = Abandoned(monotonic(), bool(error) and began, withheld)
         if on_abort := attempt.on_abort:
             on_abort()
-        self._executor(attempt).cancel(attempt)
-        if not withhold:
-            self._conclude(attempt, outcome)
+        self.executor(attempt).cancel(attempt)
+        if not withheld:
+            self._conclude(attempt, RELEASED)
 
-    def _on_abandoned_end(self, attempt: Attempt) -> None:
+    def _overrun(self, attempt: Attempt, error: BaseException | None) -> Outcome:
+        """Pass the first of an overrun's two steps to the poller. Returns the outcome for the second."""
+        outcome = attempt.judge(error) if error else RELEASED
+        if error and (outcome.kind != "failed" or attempt.handler.kind.gives_up_at_deadline):
+            attempt.recorded_timeout = outcome
+        self._completions[attempt.handler].put_overrunning(msgspec.structs.replace(attempt, outcome=outcome))
+        return attempt.after_recorded_timeout(outcome) if attempt.recorded_timeout else outcome
+
+    def abort(self, attempt: Attempt) -> None:
+        """Tell an attempt to stop, because its work is no longer ours."""
+        self.interrupt(attempt, keep=False)
+        self.let_go(attempt)
+
+    def let_go(self, attempt: Attempt, change: Callable[[Outcome], Outcome] = lambda same: same) -> None:
+        """Settle an overrun although its code is still running."""
         with self._lock:
-            withheld = self.abandoned.pop(attempt).withheld
-        if withheld:
-            self._conclude(attempt, withheld)
+            if (entry := self.abandoned.get(attempt)) and entry.withheld:
+                self._conclude(attempt, change(entry.withheld))
+                entry.withheld = None
+
+    def let_all_go(self, exit_delay_ms: float) -> None:
+        """The process is about to end. Settle every overrun, delayed until its code has gone with the process."""
+        for attempt, entry in self.abandoned.copy().items():
+            delay_ms = exit_delay_ms if entry.timed_out or attempt.exclusive else 0
+            self.let_go(attempt, partial(_at_exit, attempt, delay_ms))
+        self.hooks.cut_short()
 
     def time_out(self) -> float:
-        """Abort what is past its deadline. Returns the next deadline."""
+        """Interrupt what is past its deadline. Returns the next deadline."""
+        running = self.running.copy()
+        self.stalls.look(running, self.abandoned.copy())
         now, earliest = monotonic(), math.inf
-        for attempt in self.running.copy():
+        for attempt in running:
             if attempt.deadline <= now:
-                self.abort(attempt, attempt.timeout_error())
+                self.interrupt(attempt, attempt.timeout_error())
             elif attempt.deadline < earliest:
                 earliest = attempt.deadline
         self.hooks.time_out(now)
         return earliest
-
-    def release_withheld(self, delay_ms: float) -> None:
-        """The process is about to end. Settle the withheld outcomes, delayed until their code has gone with it."""
-        for attempt in self.abandoned.copy():
-            with self._lock:
-                if not (entry := self.abandoned.get(attempt)) or not entry.withheld:
-                    continue
-                self.abandoned[attempt] = entry._replace(withheld=None)
-            self._complete(attempt, entry.withheld._replace(delay_ms=max(delay_ms, entry.withheld.delay_ms)))
-        self.hooks.cut_short()
 
     def _conclude(self, attempt: Attempt, outcome: Outcome) -> None:
         if outcome.kind == "failed" and attempt.handler.on_exhausted:
@@ -158,8 +193,8 @@ class Runner:
             self._complete(attempt, outcome)
 
     def _complete(self, attempt: Attempt, outcome: Outcome) -> None:
-        attempt.outcome = outcome
-        self._completions[attempt.handler].put(attempt)
+        attempt.outcome, completions = outcome, self._completions[attempt.handler]
+        (completions.put_overran if attempt.overran else completions.put)(attempt)
 
     def close(self) -> None:
         for executor in self._executors.values():
@@ -167,22 +202,8 @@ class Runner:
         self.hooks.close()
 
 
-def _after_error(attempt: Attempt, error: BaseException) -> Outcome:
-    try:
-        if isinstance(error, asyncio.CancelledError) and attempt.stopping:  # its program is ending
-            return RELEASED
-        return attempt.judge(error)
-    except BaseException:  # any attribute of an exception can raise
-        return attempt.judge(PlainError("The handler raised an error that cannot be described"))
-
-
-def _after_result(attempt: Attempt, result: Any) -> Outcome | None:
-    """The outcome that a handler's result stands for, or None for an ordinary result."""
-    try:
-        if inspect.isgenerator(result) or inspect.isasyncgen(result):
-            return attempt.judge(
-                NonRetryableError("The handler returned a generator, so its code did not run.")
-            )
-        return result if isinstance(result, Outcome) else None
-    except Exception:  # a lazy proxy can raise when asked for its class; the handler did return
-        return None
+def _at_exit(attempt: Attempt, delay_ms: float, outcome: Outcome) -> Outcome:
+    if outcome.kind == "failed" and attempt.handler.on_exhausted:
+        # Its hook has no time left here. The next worker finds it past its limit, and runs the hook.
+        outcome = outcome._replace(kind="retry")
+    return outcome._replace(delay_ms=max(delay_ms, (attempt.recorded_timeout or outcome).delay_ms))

@@ -1,20 +1,23 @@
-"""Noticing that a worker has lost its leases, or is stuck in a way that only a new process mends."""
+"""Noticing that a worker has lost its leases, has code that hangs, or is stuck in a way that only a new process mends."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from seqctl.errors import SeqctlError, WorkerStuckError
+from seqctl.policy.units import format_duration
 from seqctl.work.attempt import Attempt
 from seqctl.work.source import POLL_S
 from seqctl.worker.log import Log
 from seqctl.worker.maintenance import MaintenanceLoop
 from seqctl.worker.poller import Poller
 from seqctl.worker.process import green_threads_error
-from seqctl.worker.runner import Runner
+from seqctl.worker.runner import Abandoned, Runner
 
-STUCK_AFTER_S = 30  # for a handler that goes on after it was told to stop
+HUNG_AFTER_TIMEOUTS = 10
+STUCK_AFTER_S = 30  # and no code counts as hung sooner than this
 WEDGED_AFTER_S = 900  # for one poll or maintenance pass; every call to a store gives up sooner
 _MAX_ABANDONED = 1000  # beyond one for each slot
+_LOG_OVERRUN_AFTER_S = 1  # most code that is told to stop has done so by then
 _CATCH_UP_S = 1  # for renewals, after the whole process stood still
 
 
@@ -26,7 +29,7 @@ class Watchdog:
         self._maintenance = maintenance
         self._runner = runner
         self._log = log
-        self._slots = {h: poller.held.slots[h.queue] for poller in pollers for h in poller.source.handlers}
+        self._poller_of = {handler: poller for poller in pollers for handler in poller.source.handlers}
         self._awake_since = self._checked_at = 0.0
 
     def check(self, now: float) -> SeqctlError | None:
@@ -37,10 +40,11 @@ class Watchdog:
         self._checked_at = now
         if now - self._awake_since > _CATCH_UP_S:
             self._abort_unrenewed(now)
-        if self._runner.abandoned and (stuck := self._stuck(now)):
+        self._log_stall()
+        if self._runner.abandoned and (stuck := self._check_abandoned(now)):
             return WorkerStuckError(
                 f"The handler of {stuck.handler.name} ignores its timeout, and only a new process frees it. "
-                "Make it heed job.signal, and use --processes to have workers restarted."
+                f"{_advice(stuck)}, and use --processes to have workers restarted."
             )
         loops = [
             *(poller.tried_at for poller in self._pollers),
@@ -57,21 +61,59 @@ class Watchdog:
                 self._log.about(
                     attempt, "lost", "could not be renewed for a whole lease, so it is told to stop"
                 )
-                self._runner.abort(attempt)
+                self._runner.interrupt(attempt)
 
-    def _stuck(self, now: float) -> Attempt | None:
-        """Return a timed-out attempt that is still running and needs a restart of the process, or None."""
+    def _log_stall(self) -> None:
+        if (stall := self._runner.stalls.named) and not stall.is_logged:
+            stall.is_logged = True
+            text = f"blocks the event loop at {stall.place}, so other async handlers wait"
+            if stall.attempt:
+                self._log.about(stall.attempt, "blocking", f"{text}. Make it a plain def")
+            else:
+                self._log.warn("blocking", f"a task {text}")
+
+    def _check_abandoned(self, now: float) -> Attempt | None:
+        """Let the retries of hung code go ahead. Returns an attempt that needs a restart of the process, or None."""
         abandoned = self._runner.abandoned.copy()
         if len(abandoned) > _MAX_ABANDONED + sum(sum(poller.held.slots.values()) for poller in self._pollers):
             return next(iter(abandoned))
-        counts: Counter[object] = Counter()
-        for attempt, (since, withheld) in abandoned.items():
-            if now - since > STUCK_AFTER_S:
-                counts[queue := (attempt.handler.kind, attempt.row.queue)] += 1
-                if (
-                    withheld
-                    or self._runner.can_cancel(attempt)
-                    or counts[queue] >= self._slots[attempt.handler]
-                ):
-                    return attempt
-        return None
+        hung: Counter[object] = Counter()
+        stuck = None
+        for attempt, entry in abandoned.items():
+            self._follow(attempt, entry, now)
+            if not entry.is_hung:
+                continue
+            poller, queue = self._poller_of[attempt.handler], attempt.row.queue
+            hung[poller, queue] += 1
+            # With --drain or --burst the process ends soon anyway, and nothing would start another.
+            fills_queue = hung[poller, queue] >= poller.held.slots[queue] and not poller.ends_when_idle
+            is_exclusive = entry.withheld and attempt.exclusive
+            if is_exclusive or fills_queue or self._runner.executor(attempt).can_cancel:
+                stuck = stuck or attempt
+            if not is_exclusive:
+                self._runner.let_go(attempt)
+        return stuck
+
+    def _follow(self, attempt: Attempt, entry: Abandoned, now: float) -> None:
+        """Say once that code is overrunning, and once that it is hung."""
+        if not entry.is_hung and now > _hung_at(attempt, entry):
+            entry.is_hung = entry.is_logged = True
+            age = format_duration((now - (attempt.started_at or entry.since)) * 1000)
+            self._log.about(attempt, "hung", f"is still running after {age}. {_advice(attempt)}")
+        elif entry.withheld and not entry.is_logged and now > entry.since + _LOG_OVERRUN_AFTER_S:
+            entry.is_logged = True
+            self._log.about(attempt, "overrun", "is still running, so it cannot start again yet")
+
+
+def _hung_at(attempt: Attempt, entry: Abandoned) -> float:
+    if not entry.timed_out:
+        return entry.since + STUCK_AFTER_S
+    return (
+        entry.since
+        + max(HUNG_AFTER_TIMEOUTS * attempt.timeout_ms / 1000, STUCK_AFTER_S)
+        - attempt.timeout_ms / 1000
+    )
+
+
+def _advice(attempt: Attempt) -> str:
+    return f"Give {attempt.handler.name} isolate=True, so that its timeout can kill it"

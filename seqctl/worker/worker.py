@@ -184,22 +184,22 @@ class Worker:
         def all_settled() -> bool:
             claiming = any(poller.held.claiming for poller in self.pollers)
             maintaining = any(loop.busy for loop in self._parts.maintenance)
-            return not (claiming or held() or maintaining or events.busy)
+            return not (
+                claiming or held() or any(p.has_unlogged for p in self.pollers) or maintaining or events.busy
+            )
 
         with state.starting:
             self.stop()
         self._parts.heartbeat.beat_now()  # records that it is stopping, so a SIGKILL now is not held against its jobs
         state.wake_pollers()
-        if runner.running:
-            waiting = f"waits up to {format_duration(state.grace_s * 1000)} for {plural(len(runner.running), 'item')}"
+        if busy := runner.worth_waiting_for():
+            waiting = f"waits up to {format_duration(state.grace_s * 1000)} for {plural(busy, 'item')}"
             self.log.note("stopping", f"{waiting}; signal again to exit at once")
-        self._keep_time(
-            lambda: not (runner.running or runner.hooks.running) or state.grace_is_over(), state.grace_s
-        )
+        self._keep_time(lambda: not runner.worth_waiting_for() or state.grace_is_over(), state.grace_s)
         for attempt in runner.running.copy():
-            runner.abort(attempt)
+            runner.interrupt(attempt)
         self._keep_time(lambda: not runner.abandoned, _WIND_DOWN_S)
-        runner.release_withheld(_EXIT_DELAY_MS)
+        runner.let_all_go(_EXIT_DELAY_MS)
         # A store that is restarting gets the rest of the grace, or finished work would run again.
         self._keep_time(lambda: bool(self._error) or not held() or state.grace_is_over())
         self._keep_time(all_settled, _HAND_BACK_S)

@@ -5,18 +5,20 @@ import subprocess
 import sys
 import threading
 import uuid
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psycopg
 import pytest
 
 from seqctl import InvalidInputError, NonRetryableError, Row
+from seqctl.db.database import BusyError
 from seqctl.messages.locks import RowLocks
 from seqctl.settings import Settings
-from seqctl.stores import Stores
+from seqctl.stores import Stores, open_database
 from seqctl.testing import Harness
 from seqctl.worker.log import Log
 from tests.support.letters import bury, letters, live_payloads, scope_of
+from tests.support.servers import PgBouncer
 from tests.support.waiting import wait_for
 
 RUN = Row("runs", key="run_id", todo={"status": "running"})
@@ -282,18 +284,46 @@ def test_a_requeue_leaves_a_row_that_was_changed_since(app, harness, sql):
     assert (work(app), sql("select status from runs")) == ({"stale": 1}, [("cancelled",)])
 
 
-def test_the_hook_waits_for_a_timed_out_handler_to_let_go_of_the_row(app, harness, sql, monkeypatch):
-    tries, transaction = [], RowLocks.transaction
-    monkeypatch.setattr(
-        RowLocks, "transaction", lambda self, row: tries.append(row) or transaction(self, row)
-    )
-
-    @app.consumer("q", row=RUN, max_reads=1, timeout_ms=200, on_exhausted=lambda m, e: mark(m, "failed"))
+@pytest.mark.parametrize(("gives_up", "status", "reasons"), [(False, "done", 0), (True, "failed", 1)])
+def test_a_check_that_commits_late_on_its_last_read_is_done_unless_it_gave_up(
+    app, harness, sql, gives_up, status, reasons
+):
+    @app.consumer("q", row=RUN, max_reads=1, timeout_ms=300, on_exhausted=lambda m, e: mark(m, "failed"))
     def consume(message):
-        wait_for(lambda: len(tries) > 2, what="the hook to try twice")
-        message.conn.execute("insert into runs values ('r2', 'written late')")
+        assert message.signal.wait(30)
+        if not gives_up:
+            mark(message, "done")
 
     app.send("q", {"run_id": "r1"})
     harness.run()
-    assert harness.dead_letters()[0]["reason"] == "Message timed out after 200ms"
-    assert sql("select status from runs order by id") == [("failed",), ("written late",)]
+    assert [letter["reason"] for letter in harness.dead_letters()] == [
+        "Message timed out after 300ms"
+    ] * reasons
+    assert (sql("select status from runs"), live_payloads(app.driver, "q")) == ([(status,)], [])
+
+
+@postgres_only
+def test_a_limit_on_idle_transactions_does_not_end_a_check(app, harness, sql):
+    [(database,)] = sql("select current_database()")
+    sql(f"alter database {database} set idle_in_transaction_session_timeout = '300ms'")
+
+    @app.consumer("q", row=RUN, max_reads=1)
+    def consume(message):
+        idle = "select 1 from pg_stat_activity where pid = {} and state_change < now() - interval '400ms'"
+        wait_for(lambda: sql(idle.format(message.conn.info.backend_pid)), 5)
+        mark(message, "done")
+
+    app.send("q", {"run_id": "r1"})
+    assert (work(app), sql("select status from runs")) == ({"completed": 1}, [("done",)])
+
+
+@postgres_only
+def test_checks_of_several_workers_leave_a_pooler_one_connection_for_renewals(app, sql, postgres):
+    with PgBouncer(postgres, settings={"default_pool_size": 3}) as pooler, ExitStack() as stack:
+        db = stack.enter_context(closing(open_database(pooler.route(app.settings.db_dsn))))
+        workers = [stack.enter_context(closing(RowLocks(db, 10))) for _ in range(2)]
+        for locks in workers:
+            stack.enter_context(locks.transaction("a row"))
+        with pytest.raises(BusyError), workers[0].transaction("one too many"):
+            pass
+        assert db.now()
