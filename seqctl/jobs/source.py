@@ -8,6 +8,7 @@ from typing import cast
 from seqctl.db.identity import read_identity
 from seqctl.db.notifications import JOBS_CHANNEL
 from seqctl.errors import StoreError
+from seqctl.jobs import overruns
 from seqctl.jobs.attempt import JobAttempt, Services
 from seqctl.jobs.claims import Claims, in_order
 from seqctl.jobs.limits import claim_within_limits
@@ -134,6 +135,16 @@ class JobSource:
         """Store it now, because the outside system may call back before the handler returns."""
         with suppress(StoreError):  # settling writes it too
             self._shared.save_external_id(row, external_id)
+
+    def record_timeouts(self, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+        jobs = cast(Sequence[JobAttempt], attempts)
+        if self._network.can_recheck:
+            self._excuse_offline(jobs)
+        return overruns.record_timeouts(self._store, jobs)
+
+    def end_overruns(self, attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+        self.refresh()  # these jobs, and the next of their order keys, are about to become ready
+        return overruns.end_overruns(self._store, cast(Sequence[JobAttempt], attempts))
 
     def renew(self, held: Sequence[Attempt]) -> Sequence[Attempt]:
         jobs = cast(Sequence[JobAttempt], held)

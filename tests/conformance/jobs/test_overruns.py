@@ -52,7 +52,7 @@ def test_the_timeout_is_recorded_at_once_and_work_that_finishes_is_not_retried(a
         [job] = harness.jobs()
         assert (job["last_error"], [failure["attempt"] for failure in job["history"]]) == (TIMED_OUT, [1])
         harness.clock.advance(2000)
-        assert app.promote(id)
+        assert app.stores.jobs.promote(id)
         assert worker("slow").claim() == []
         wait_for(lambda: "waits for its previous" in reasons(app.stores, app.stores.jobs.get(id))[0].text)
     assert (names(events), harness.jobs()) == (["started", "retry", "completed"], [])
