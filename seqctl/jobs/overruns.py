@@ -24,6 +24,8 @@ def record_timeouts(store: JobStore, attempts: Sequence[JobAttempt]) -> list[Job
             "history_after": after,
         }
         writes.append(store.queries("record_timeout", id=int(row.id), token=row.token, **fields))
+    if any(attempt.outcome.kind == "failed" for attempt in attempts):
+        writes.append(store.queries("wake_waiters"))
     tokens = {attempt.row.id: attempt.row.token for attempt in attempts}
     *_, held = store.db.run(*writes, store.queries("still_held", ids=tokens.keys(), tokens=tokens))
     ours = {id for (id,) in held}

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from seqctl.db.wake_pipe import WakePipe
 from seqctl.work.attempt import Attempt
-from seqctl.worker.state import WakePipe
 
 
 class Completions:

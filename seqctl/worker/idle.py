@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable
 
+from seqctl.db.wake_pipe import WakePipe
 from seqctl.work.source import Source
-from seqctl.worker.state import WakePipe, WorkerState
+from seqctl.worker.state import WorkerState
 
 
 class Activity:

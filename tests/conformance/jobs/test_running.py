@@ -36,7 +36,7 @@ def test_a_timeout_sets_the_signal_stops_waiting_and_is_retried(app, harness, ev
     @app.job("plain", timeout_ms=200)
     def plain(job):
         jobs.append(job)
-        release.wait(60)
+        assert release.wait(60) and job.signal.is_set()
 
     @app.job("async")
     async def coroutine(job):
