@@ -29,7 +29,7 @@ from seqctl.worker.registry import (
     WorkerRegistry,
     is_same_id,
 )
-from seqctl.worker.runner import Runner
+from seqctl.worker.runner import Abandoned, Runner
 from seqctl.worker.stacks import read_stacks
 from seqctl.worker.state import WorkerState
 
@@ -79,8 +79,12 @@ class Reporter:
                 for poller in self._pollers
                 for queue, size in poller.held.slots.items()
             ],
-            running=[_running(attempt, now) for attempt in attempts[:MAX_RUNNING]],
+            running=[
+                _running(attempt, self._runner.abandoned.get(attempt), now)
+                for attempt in attempts[:MAX_RUNNING]
+            ],
             running_left_out=max(0, len(attempts) - MAX_RUNNING),
+            blocked_loop=self._runner.stalls.report(),
             tallies=list(self._log.tallies.values()),
         )
 
@@ -88,7 +92,10 @@ class Reporter:
         """Those of the work that has this id, or else of the longest running."""
         attempts = [attempt for attempt in self._attempts() if id is None or is_same_id(attempt.row.id, id)]
         found = read_stacks(attempts, lambda attempt: None)
-        return [Stack(_running(attempt, monotonic()), text) for attempt, text in found]
+        return [
+            Stack(_running(attempt, self._runner.abandoned.get(attempt), monotonic()), text)
+            for attempt, text in found
+        ]
 
     def _attempts(self) -> list[Attempt]:
         """Those whose code is running, or about to. The longest come first."""
@@ -99,7 +106,7 @@ class Reporter:
         return any(poller.held.attempts for poller in self._pollers)
 
 
-def _running(attempt: Attempt, now: float) -> Running:
+def _running(attempt: Attempt, abandoned: Abandoned | None, now: float) -> Running:
     handler, row, timeout_ms = attempt.handler, attempt.row, attempt.timeout_ms
     return Running(
         kind=handler.kind.name,
@@ -110,6 +117,8 @@ def _running(attempt: Attempt, now: float) -> Running:
         timeout_ms=timeout_ms if timeout_ms < MAX_DELAY_MS else None,
         attempt=row.attempt,
         abandoned=attempt.aborted,
+        holds_retry=bool(abandoned and abandoned.withheld),
+        hung=bool(abandoned and abandoned.is_hung),
     )
 
 
