@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from seqctl.admin import export
 from seqctl.jobs.admin_store import JobAdminStore
+from seqctl.jobs.moving import move_jobs
+from seqctl.jobs.store import JobStore
 from seqctl.messages.dead import DeadLetters
 from seqctl.records import AdminStore, Scope
 
@@ -15,6 +17,7 @@ class Step(NamedTuple):
     changed: int
     key_taken: int = 0  # jobs left failed, because another job has their dedupe key
     finished_late: int = 0  # jobs left failed, because their last attempt did its work after its timeout
+    left_with_key: int = 0  # jobs not moved, because the rest of their order key could not go with them
 
 
 def _steps(counts: Iterator[int]) -> Iterator[Step]:
@@ -37,6 +40,10 @@ def retry(jobs: JobAdminStore, scope: Scope, *, step_ms: float = 0, named: bool 
     rest = scope._replace(numbers=[n for n in scope.numbers or () if n not in late]) if late else scope
     steps = starmap(Step, jobs.retry_unless_key_taken(rest, step_ms=step_ms))
     return chain([Step(0, finished_late=len(late))] if late else [], steps)
+
+
+def move(store: JobStore, scope: Scope, queue: str) -> Iterator[Step]:
+    return (Step(moved, left_with_key=left) for moved, left in move_jobs(store, scope.numbers or (), queue))
 
 
 def remove(store: AdminStore, scope: Scope, *, save_to: Path | None = None) -> Iterator[Step]:

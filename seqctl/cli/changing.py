@@ -1,4 +1,4 @@
-"""Requeue, retry and remove: preview, ask, act on exactly what was previewed, and say what really changed."""
+"""Requeue, retry, move and remove: preview, ask, act on exactly what was previewed, and say what really changed."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -23,7 +23,14 @@ from seqctl.records import Scope
 
 Rate = Annotated[str | None, typer.Option(metavar="N/s", help="Stagger the due times, such as 20/s.")]
 
-_PAST = {"requeue": "requeued", "retry": "retried", "remove": "removed"}
+_PAST = {"requeue": "requeued", "retry": "retried", "remove": "removed", "move": "moved"}
+# Why a change left some of what matched, by the field of `Step` that counts them.
+_LEFT = {
+    "key_taken": " failed: another job has the same dedupe key.",
+    "finished_late": " failed: each finished its work after its timeout.",
+    "left_with_key": ": a job with the same order key is running, or was not selected. "
+    "Run it again when that has ended, with every job of the key.",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,9 @@ class Change(Generic[S]):
     export: Path | None = None
     step_ms: float = 0
     to: str | None = None
+    takes: Callable[[Any], bool] = bool  # which of the selected records it applies to
+    others: str = "had not failed"  # what is true of the rest
+    reasons_left: tuple[str, ...] = ()  # keys of _LEFT
 
 
 def step_ms(rate: str | None) -> float:
@@ -65,50 +75,46 @@ def apply(kind: Kind[S], change: Change[S], chosen: Chosen, write: Write) -> Non
         output.say((warning, output.WARN))
     selection = kind.given_up(chosen.selection)
     state = change.only_state or selection.state
-    found = preview(replace(selection, state=state).records(store))
+    found = preview(filter(change.takes, replace(selection, state=state).records(store)))
     matched, noun = len(found.numbers), f"{state or ''} {kind.noun}".strip()
     if not matched:
         names.require(app.stores, app.settings, queue=selection.queue, type=selection.type)
     passed_over, not_found = unmatched(store, selection, matched)
 
-    changed = key_taken = late = 0
-    question = f"{change.verb} {plural(matched, noun)}"
+    done = Step(0)
+    question = f"{change.verb} {plural(matched, noun)}" + f" to {change.to}" * (change.verb == "move")
     by_id = selection.ids and not write.dry_run
     shown = _preview(kind, store.now, found, noun)
     if matched and by_id and change.verb == "remove":
         # There is no prompt, so print what will be removed: the id may have been meant for something else.
         output.say(*shown)
     if matched and (by_id or write.confirm(question, shown, needs_all=unbounded)):
-        changed, key_taken, late = _run(change, matched, change.act(store, found.scope(state)))
+        done = _run(change, matched, change.act(store, found.scope(state)))
 
-    overtaken = 0 if write.dry_run else matched - changed - key_taken - late
+    changed, left = done.changed, {reason: getattr(done, reason) for reason in change.reasons_left}
+    in_place = found.queues.get(change.to or "", 0) if change.verb == "move" else 0
+    overtaken = 0 if write.dry_run else max(0, matched - changed - in_place - sum(left.values()))
     if write.dry_run:
         text = f"Would {question}. Nothing changed."
     else:
         text = _outcome(change, changed, kind.noun) if matched else f"No {noun} matches, so nothing changed."
     if not matched and state and not (change.only_state or chosen.selection.state):
         text += " For other jobs, add --state."
-    if key_taken:
-        text += f" Left {key_taken:,} failed: another job has the same dedupe key."
-    if late:
-        text += f" Left {late:,} failed: each finished its work after its timeout."
+    text += "".join(f" Left {count:,}{_LEFT[reason]}" for reason, count in left.items() if count)
+    if in_place:
+        text += f" {in_place:,} already in {change.to}."
     if overtaken:
         text += f" Skipped {overtaken:,} that changed after the preview."
     if passed_over:
-        text += f" Skipped {passed_over:,} that {'the filter leaves out' if selection.narrowed else 'had not failed'}."
-    counts = {
-        "matched": matched,
-        "changed": changed,
-        _PAST[change.verb]: changed,
-        "skipped": overtaken + passed_over + key_taken + late,
-    }
-    if change.verb == "retry":
-        counts |= {"key_taken": key_taken, "finished_late": late}
-    report(text, **counts, not_found=not_found, dry_run=write.dry_run)
-    if key_taken or late:
+        text += f" Skipped {passed_over:,} that {'the filter leaves out' if selection.narrowed else change.others}."
+    skipped = overtaken + passed_over + in_place + sum(left.values())
+    counts = {"matched": matched, "changed": changed, _PAST[change.verb]: changed, "skipped": skipped}
+    report(text, **counts, **left, not_found=not_found, dry_run=write.dry_run)
+    if done.key_taken or done.finished_late:
         output.hint("To run one of those all the same, name it alone: seqctl jobs retry ID")
     kind.refuse_missing(store, not_found)
-    if selection.ids and (overtaken or key_taken or late or (passed_over and not selection.narrowed)):
+    missed = overtaken or any(left.values()) or (passed_over and not selection.narrowed)
+    if done.left_with_key or (selection.ids and missed):
         raise typer.Exit(1)
 
 
@@ -139,6 +145,8 @@ def _preview(kind: Kind[S], now: Callable[[], int], found: Preview, noun: str) -
 
 def _outcome(change: Change[Any], changed: int, noun: str) -> str:
     text = f"{_PAST[change.verb].capitalize()} {plural(changed, noun)}"
+    if change.verb == "move":
+        text += f" to {change.to}"
     if change.step_ms and changed > 1:
         text += f", due over the next {format_duration(change.step_ms * (changed - 1))}"
     return f"{text}, saved in {change.export}." if change.export else f"{text}."

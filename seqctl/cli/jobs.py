@@ -1,6 +1,7 @@
 """seqctl jobs"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -16,9 +17,11 @@ from seqctl.cli.output import WARN
 from seqctl.cli.writes import Write, report, write_flags
 from seqctl.db.file_loads import Batches, FileLoad
 from seqctl.errors import InvalidInputError, SeqctlError
+from seqctl.jobs.admin_store import JobAdminStore
 from seqctl.jobs.enqueue import new_jobs
 from seqctl.jobs.receipts import Receipt
 from seqctl.jobs.record import JobRecord
+from seqctl.jobs.row import ACTIVE
 from seqctl.monitor import names
 from seqctl.monitor.finding import Finding
 from seqctl.monitor.why import reasons
@@ -157,7 +160,37 @@ def retry(chosen: selecting.Chosen, write: Write, rate: changing.Rate = None) ->
         )
     step_ms, named = changing.step_ms(rate), len(set(chosen.selection.ids or ())) == 1
     act = partial(changes.retry, step_ms=step_ms, named=named)
-    changing.apply(KIND, changing.Change("retry", act, only_state="failed", step_ms=step_ms), chosen, write)
+    left = ("key_taken", "finished_late")
+    change = changing.Change("retry", act, only_state="failed", step_ms=step_ms, reasons_left=left)
+    changing.apply(KIND, change, chosen, write)
+
+
+@flags.command(commands)
+@flags.sharing(chosen=select_flags, write=write_flags)
+def move(
+    chosen: selecting.Chosen,
+    write: Write,
+    to_queue: Annotated[str, typer.Option(metavar="Q", help="The queue to move them to.")],
+) -> None:
+    """Move pending jobs to another queue.
+
+    For failed ones, give their ids or --state failed. The jobs of an order key move together or not at all.
+
+    Example:
+      seqctl jobs move -q default --type invoice --to-queue billing
+    """
+    if chosen.selection.state in ACTIVE:
+        raise InvalidInputError("An active job cannot be moved. Move it once it is pending or failed.")
+    queue = options.check("queue", to_queue, " (--to-queue)")
+    change = changing.Change[JobAdminStore](
+        "move",
+        lambda jobs, scope: changes.move(jobs.store, scope, queue),
+        to=queue,
+        takes=lambda job: job.state != "active",
+        others="were active",
+        reasons_left=("left_with_key",),
+    )
+    changing.apply(replace(KIND, default_state="pending"), change, chosen, write)
 
 
 @flags.command(commands)

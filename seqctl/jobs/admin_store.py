@@ -93,7 +93,7 @@ class JobAdminStore:
 
     def __init__(self, store: JobStore) -> None:
         self.ledger = SqlLedger(store.db, "job")
-        self._store = store
+        self.store = store
         self._db = store.db
         self._queries = store.queries
 
@@ -184,7 +184,7 @@ class JobAdminStore:
 
         def retry(ids: list[int]) -> tuple[int, int]:
             nonlocal done
-            rows = self._store.rows(ids, ["failed"], payload=False, history=False)
+            rows = self.store.rows(ids, ["failed"], payload=False, history=False)
             batch: dict[str, dict[str, int]] = {}
             for row in rows:
                 if (is_first := dedupe_keys.is_first(row)) or not unless_key_taken:
@@ -193,7 +193,7 @@ class JobAdminStore:
             statement = self._queries(
                 "retry", ids=list(batch), batch=batch, queue=None, unless_key_taken=unless_key_taken
             )
-            retried = {str(id) for (id,) in self._store.change(order_keys_of(rows), statement)}
+            retried = {str(id) for (id,) in self.store.change(order_keys_of(rows), statement)}
             done += len(retried)
             return len(retried), sum(row.dedupe_key is not None and row.id not in retried for row in rows)
 
@@ -219,7 +219,7 @@ class JobAdminStore:
     def remove(self, scope: Scope) -> Iterator[int]:
         """A running job's worker finds out within a second, and sets `job.signal`."""
         states = _stored_states(scope)
-        return in_batches(scope.numbers or (), lambda ids: self._store.remove(ids, states))
+        return in_batches(scope.numbers or (), lambda ids: self.store.remove(ids, states))
 
     def remove_exported(self, scope: Scope) -> Iterator[Sequence[int]]:
         states, store_id = _stored_states(scope), self.ledger.store_id()
@@ -227,18 +227,18 @@ class JobAdminStore:
         def remove(rows: Sequence[JobRow]) -> list[int]:
             tokens = {row.id: row.token for row in rows}
             mark = self._queries("mark_removed", ids=tokens.keys(), tokens=tokens, store=store_id)
-            removed = self._store.settle_and_wake([Settlement(row, REMOVED) for row in rows], mark)
+            removed = self.store.settle_and_wake([Settlement(row, REMOVED) for row in rows], mark)
             return [int(settlement.row.id) for settlement in removed]
 
         return in_batches(
             scope.numbers or (),
-            lambda ids: list(chain(*map(remove, self._store.rows_to_end(ids, states, REMOVED.kind)))),
+            lambda ids: list(chain(*map(remove, self.store.rows_to_end(ids, states, REMOVED.kind)))),
         )
 
     def promote(self, id: object, priority: int | None = None) -> bool:
         """Make a pending job due now, with another priority if one is given. It keeps its turn in its key."""
         priority = None if priority is None else options.check("priority", priority)
-        return bool(self._store.change((), self._queries("promote", id=row_id(id), priority=priority)))
+        return bool(self.store.change((), self._queries("promote", id=row_id(id), priority=priority)))
 
     def edit(self, payloads: Mapping[int, bytes], *, as_of: JobRecord | None = None) -> int:
         """A job that is running or detached is left as it is."""

@@ -82,6 +82,23 @@ def test_bulk_commands_mean_failed_jobs_unless_told_otherwise(seqctl, db_app):
     assert "had not failed" in seqctl("jobs", "retry", id, code=1).out
     assert seqctl("jobs", "remove", "--state", "pending", "--yes", "--json").json["changed"] == 1
     assert why(seqctl, id).keys() == {"removed"}
+    assert "finished, expired or never existed" in seqctl("jobs", "why", 99, code=1).err
+
+
+def test_move_takes_whole_order_keys_and_says_what_it_left(seqctl, db_app):
+    plain, there = db_app.enqueue("t", queue="old"), db_app.enqueue("t", queue="new")
+    keyed = db_app.enqueue_many("t", [{"n": 1}, {"n": 2}], queue="old", order_key="k")
+
+    def move(*arguments, code=0):
+        return seqctl("jobs", "move", *arguments, "--to-queue", "new", code=code)
+
+    assert "Would move 3 pending jobs to new" in move("-q", "old", "--dry-run").out
+    assert "Moved 1 job to new. 1 already in new." in move(plain, there).out
+    assert move("--where", "n=2", "--yes", "--json", code=1).json["left_with_key"] == 1
+    assert [db_app.get(id).queue for id in keyed] == ["old", "old"]
+    assert move("-q", "old", "--type", "t", "--yes", "--json").json["moved"] == 2
+    assert {job["queue"] for job in seqctl("jobs", "list", "--json").json} == {"new"}
+    move("--state", "active", code=2)
 
 
 def test_type_and_state_narrow_a_selection(seqctl, lite):
