@@ -61,8 +61,11 @@ class Shop(ExitStack):
         else:
             Path("tasks.py").write_text("\n".join(x for x in TASKS.split("\n") if "app.job" not in x))
         self.app = self.enter_context(closing(use(self.store)))  # has no handlers
-        self.past = self.enter_context(Harness(self.new_app(), **self.store))
+        self.reload()
         return self
+
+    def reload(self):
+        self.past = self.enter_context(Harness(self.new_app(), **self.store))
 
     def new_app(self) -> App:
         return runpy.run_path("tasks.py")["app"]
@@ -93,6 +96,13 @@ class Shop(ExitStack):
         wait_for(lambda: len(self.workers()) > before)
         return worker
 
+    def kill_a_worker(self, *, minutes):
+        child = self.fixture("spawn")("worker")
+        wait_for(self.workers, interval=0.1)
+        child.kill()
+        child.wait()
+        self.sql(f"update seqctl.workers set heartbeat_at = heartbeat_at - {minutes * 60_000_000}")
+
     def workers(self):
         return self.seqctl("queues", "workers", "--json").json
 
@@ -116,4 +126,5 @@ class Shop(ExitStack):
             return child.stdout.readline() + child.stdout.readline() if "--watch" in command else ""
         if not command.startswith("seqctl"):
             return subprocess.run(command, shell=True, check=True, capture_output=True, text=True).stdout
-        return "".join(self.seqctl(*shlex.split(part)[1:]).out for part in command.split(" && "))
+        parts = command.replace("jobs move", "jobs move --yes").split(" && ")  # no terminal is there to ask
+        return "".join(self.seqctl(*shlex.split(part)[1:]).out for part in parts)

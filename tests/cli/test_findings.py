@@ -1,0 +1,436 @@
+"""Broken systems give the right finding, and healthy but awkward ones wake nobody.
+
+Each is built on a real store, with real workers. What takes minutes happened earlier, by a clock that was set back.
+"""
+
+import os
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import psycopg
+import pytest
+
+from seqctl import App, Rate
+from seqctl.monitor.checks import store as store_checks
+from seqctl.monitor.checks import workers as worker_checks
+from tests.cli.shop import Shop
+from tests.support.letters import bury
+from tests.support.servers import Redis
+from tests.support.steps import killed_after
+from tests.support.waiting import wait_for
+
+BROKEN, HEALTHY = [], []
+SQL = ("sqlite", "postgres")
+EVERY = (*SQL, "redis")
+
+
+class Advice(NamedTuple):
+    """For a finding whose command cannot mend it: what that command shows, and what then does mend it."""
+
+    shows: str | None
+    mend: Callable[[], object] | None = None
+
+
+def broken(code, severity, says, on=("sqlite",)):
+    """The function breaks the system. Unless it returns `Advice`, the printed command must mend it."""
+
+    def register(build):
+        for store in on:
+            BROKEN.append(pytest.param(build, store, code, severity, says, id=f"{build.__name__}-{store}"))
+
+    return register
+
+
+def healthy(*warnings, on=("sqlite",)):
+    def register(build):
+        HEALTHY.extend(pytest.param(build, store, warnings, id=f"{build.__name__}-{store}") for store in on)
+
+    return register
+
+
+@pytest.fixture
+def shop(request):
+    with Shop(request) as shop:
+        yield shop
+
+
+@pytest.mark.parametrize(("build", "store", "code", "severity", "says"), BROKEN)
+def test_a_broken_system_gives_one_finding_whose_advice_works(shop, build, store, code, severity, says):
+    advice = build(shop.open(store))
+    wait_for(lambda: shop.codes().get(code) == severity, 6, interval=0.1, what=f"{code}, {severity}")
+    (finding,) = shop.findings()
+    assert says in finding["text"]
+    shop.seqctl("health", code=int(severity == "critical"))
+    shown = shop.follow(finding["command"]) if finding["command"] else None
+    if advice:
+        assert advice.shows == shown or advice.shows in shown
+    if not advice or advice.mend:
+        advice and advice.mend()
+        wait_for(lambda: code not in shop.codes(), 8, interval=0.1, what="the finding to go")
+
+
+@pytest.mark.parametrize(("build", "store", "warnings"), HEALTHY)
+def test_a_healthy_system_has_no_critical_finding(shop, build, store, warnings):
+    build(shop.open(store))
+    assert shop.codes() == dict.fromkeys(warnings, "warning")
+    shop.seqctl("health")
+
+
+# Failures
+
+
+def recovery(shop):
+    """The outage ends, and the backoffs with it."""
+
+    def mend():
+        shop.outage(False)
+        shop.ago(minutes=-601)
+        shop.past.run()
+
+    return mend
+
+
+@broken("failing", "critical", "the last 50 attempts failed. 50 are retrying", SQL)
+def every_job_fails(shop):
+    shop.outage()
+    shop.ran("charge", range(50), seconds=5)
+    return Advice("HTTP 503", recovery(shop))
+
+
+@broken("failing", "critical", "hooks is failing", (*EVERY, "redis alone"))
+def every_message_fails(shop):
+    shop.outage()
+    shop.ran("hooks", range(20), seconds=5)
+    return Advice("HTTP 503", recovery(shop))
+
+
+@broken("failing", "critical", "(8h ago)", SQL)
+def everything_has_been_backing_off_for_hours(shop):
+    shop.ran("charge", range(300), minutes=490)
+    shop.outage()
+    shop.ran("charge", range(20), minutes=485)
+    shop.worker()
+    return Advice("HTTP 503", recovery(shop))
+
+
+@broken("failing", "critical", "the last 20 attempts failed")
+def a_busy_queue_turns_bad_under_a_live_worker(shop):
+    shop.ran("charge", range(1000), seconds=2)
+    shop.worker()
+    shop.outage()
+    shop.app.enqueue_many("charge", range(20))
+    wait_for(lambda: "last 20" in str(shop.findings()), 15, interval=0.1)
+    return Advice("HTTP 503")
+
+
+@broken("failing", "critical", "of the last 40 attempts failed")
+def three_in_four_fail(shop):
+    shop.ran("hooks", ["bad", "bad", "bad", "fine"] * 10, seconds=5)
+    return Advice("HTTP 503")
+
+
+@broken("failing", "critical", "charge in default and refund in refunds are failing")
+def one_outage_hits_two_queues(shop):
+    shop.outage()
+    shop.ran("charge", range(20), seconds=6)
+    shop.ran("refund", range(10), seconds=5)
+    return Advice("HTTP 503", recovery(shop))
+
+
+@broken("failing", "critical", "10 gave up", SQL)
+def every_job_gives_up_at_once(shop):
+    shop.ran("charge", ["gone"] * 10, seconds=5)
+    return Advice("HTTP 410", lambda: shop.seqctl("jobs", "remove", "--all", "--yes"))
+
+
+@broken("failing", "critical", "2m after release v2 began", SQL)
+def a_release_breaks_a_handler(shop):
+    os.environ["SEQ_RELEASE"] = "v1"
+    shop.ran("charge", range(10), minutes=60)
+    os.environ["SEQ_RELEASE"] = "v2"
+    shop.ran("refund", range(10), minutes=12.5)
+    shop.outage()
+    shop.ran("charge", range(10), minutes=10)
+    return Advice("HTTP 503")
+
+
+@broken("failing", "critical", "the last 6 attempts failed")
+def a_quiet_type_fails_once_an_hour(shop):
+    shop.outage()
+    for hours in range(6, 0, -1):
+        shop.ran("charge", [hours], minutes=60 * hours)
+    return Advice("HTTP 503")
+
+
+# Work that nobody takes
+
+
+@broken("no_worker", "critical", "3 jobs of type charge in default and 2 messages in hooks", ("postgres", "redis"))
+def no_worker_is_up(shop):
+    shop.ago(minutes=6).enqueue_many("charge", range(3))
+    shop.ago(minutes=5).send_many("hooks", range(2))
+
+
+@broken("no_worker", "critical", "went silent without shutting down")
+def the_only_worker_was_killed(shop):
+    shop.kill_a_worker(minutes=3)
+    shop.ago(minutes=2).enqueue("charge")
+
+
+@broken("lost_worker", "warning", "went silent")
+def one_worker_of_two_was_killed(shop):
+    shop.kill_a_worker(minutes=1)
+    shop.worker()
+    return Advice("lost")
+
+
+@broken("no_handler", "critical", "1 job of type refund in refunds")
+def the_workers_serve_other_queues(shop):
+    shop.worker(queues=["default"])
+    shop.ago(minutes=5).enqueue("refund")
+
+
+@broken("no_handler", "critical", "is it misspelt")
+def a_type_is_misspelt(shop):
+    shop.worker()
+    id = shop.ago(minutes=5).enqueue("chrage")
+    return Advice("chrage", lambda: shop.seqctl("jobs", "remove", id, "--yes"))
+
+
+@broken("left_behind", "critical", "1 job of type charge in urgent")
+def a_job_is_in_a_queue_where_no_worker_looks(shop):
+    shop.worker()
+    shop.ago(minutes=5).enqueue("charge", queue="urgent")
+
+
+@broken("down_or_behind", "critical", "down or behind", ["redis alone"])
+def messages_age_where_workers_leave_no_record(shop):
+    shop.ago(minutes=5).send("hooks", 1)
+    return Advice("hooks", shop.past.run)
+
+
+@broken("paused", "warning", "hooks and refunds are paused: migration", EVERY)
+def a_pause_was_forgotten(shop):
+    shop.ran("refund", [1], minutes=5)
+    for queue in ("hooks", "refunds"):
+        shop.seqctl("queues", "pause", queue, "--reason", "migration")
+
+
+@broken("behind", "warning", "hooks is behind: the oldest has waited 5m")
+def the_workers_are_too_few(shop):
+    shop.ago(minutes=5).send_many("hooks", ["hang", "hang", 1, 2])
+    shop.worker()
+    shop.running(2)
+
+
+@broken("detached", "warning", "1 job of type upload detached")
+def nobody_answers_a_detached_job(shop):
+    shop.ran("upload", [1], minutes=120)
+    return Advice("upload", lambda: shop.seqctl("jobs", "complete", 1))
+
+
+# Work that does not end
+
+
+def hang(shop, type, jobs, *, running):
+    """How long an attempt has run follows the real clock, so here ten minutes are made short."""
+    shop.fixture("monkeypatch").setattr(worker_checks, "LONG_RUNNING_MS", 1)
+    shop.ago().enqueue_many(type, ["hang"] * jobs)
+    shop.worker()
+    shop.running(running)
+    return Advice("work.signal.wait()", lambda: shop.seqctl("jobs", "remove", "--state", "active", "--yes"))
+
+
+@broken("long_running", "warning", "export 1 has been running")
+def a_job_hangs(shop):
+    return hang(shop, "export", 1, running=1)
+
+
+@broken("long_running", "critical", "waits in exports, and no timeout will free one")
+def hung_jobs_hold_every_slot(shop):
+    return hang(shop, "export", 4, running=3)._replace(mend=None)
+
+
+# Workers, schedules and stores
+
+
+def refuse(shop, change, when):
+    shop.sql(f"create trigger refuse before {change} on seqctl.jobs when {when} begin select raise(abort, 'no'); end")
+    return lambda: shop.sql("drop trigger refuse")
+
+
+@broken("failing_worker", "critical", "2 workers on")
+def the_store_refuses_every_claim(shop):
+    mend = refuse(shop, "update", "new.state = 'active'")
+    shop.ago(minutes=5).enqueue("charge")
+    shop.worker(), shop.worker()
+    wait_for(lambda: all(worker["state"] == "failing" for worker in shop.workers()), interval=0.1)
+    return Advice("failing", mend)
+
+
+@broken("workers_disagree", "warning", "limits of text")
+def two_versions_disagree_on_a_limit(shop):
+    newer = App()
+    newer.job("text", queue="texts", rate=Rate(max=9, per_ms=1000))(print)
+    shop.worker()
+    return Advice("disagree", shop.worker(newer).stop)
+
+
+def with_schedule(shop, **ago):
+    with Path("tasks.py").open("a") as tasks:
+        tasks.write("app.schedule('tidy', every_ms=HOUR)(lambda: os.path.exists('outage') and 1 / 0)\n")
+    shop.reload()
+    shop.ago(**ago)
+    shop.past.run()
+
+
+@broken("overdue", "critical", "tidy is 60m overdue")
+def a_schedule_has_no_worker(shop):
+    with_schedule(shop, minutes=120.1)
+
+
+@broken("schedule_failed", "warning", "ZeroDivisionError")
+def a_schedule_failed_once(shop):
+    shop.outage()
+    with_schedule(shop, minutes=70)
+    shop.past.advance(3_600_000)
+    shop.outage(False)
+
+
+@broken("old_transaction", "warning", "holds back vacuum", ["postgres"])
+def a_transaction_is_left_open(shop):
+    holder = psycopg.connect(shop.store["db_dsn"])
+    shop.callback(holder.close)
+    holder.execute("select txid_current()")
+    shop.fixture("monkeypatch").setattr(store_checks, "OLD_TRANSACTION_MS", 0)
+
+
+@broken("redis", "warning", "silently evicts")
+def redis_may_evict_messages(shop):
+    server = shop.enter_context(Redis(settings={"maxmemory-policy": "allkeys-lru"}))
+    os.environ.update(SEQ_QUEUE="redis", SEQ_REDIS_DSN=server.dsn)
+
+
+@broken("redis", "warning", "no append-only file")
+def redis_may_lose_messages_in_a_crash(shop):
+    server = shop.enter_context(Redis(settings={"appendonly": "no"}))
+    os.environ.update(SEQ_QUEUE="redis", SEQ_REDIS_DSN=server.dsn)
+
+
+@broken("unfinished_move", "critical", "stopped halfway")
+def a_move_was_killed(shop):
+    def move():
+        shop.seqctl("queues", "move", "--to", "sqlite:///other.db", "--yes")
+
+    shop.seqctl("--db", "sqlite:///other.db", "init", "--config", "other.toml")
+    shop.app.send("hooks", 1)
+    assert any(killed_after(step, move) and shop.app.driver.moves.outbox() for step in count(1))
+    shop.fixture("monkeypatch").setattr(store_checks, "UNFINISHED_MOVE_MS", 0)
+    return Advice(None, move)
+
+
+# Healthy but awkward
+
+
+@healthy("paused")
+def paused_on_purpose_with_work_waiting(shop):
+    shop.ago(minutes=90).enqueue_many("charge", range(50))
+    shop.seqctl("queues", "pause", "default", "--reason", "migration")
+
+
+@healthy("failing", "paused")
+def paused_because_it_was_failing(shop):
+    shop.outage()
+    shop.ran("charge", range(20), minutes=3)
+    shop.seqctl("queues", "pause", "default")
+
+
+@healthy(on=EVERY)
+def a_long_delay(shop):
+    shop.ago(minutes=600).enqueue("charge", delay_ms=7 * 86_400_000)
+    shop.past.app.send("hooks", 1, delay_ms=7 * 86_400_000)
+
+
+@healthy("held_back")
+def a_rate_limit_at_work(shop):
+    shop.ran("text", range(100), minutes=30)
+    shop.worker()
+
+
+@healthy(on=EVERY)
+def an_empty_night(shop):
+    shop.ran("charge", range(50), minutes=400)
+    shop.worker()
+
+
+@healthy("no_worker")
+def a_restart_with_a_backlog(shop):
+    shop.ago(minutes=20).enqueue_many("text", range(100))
+    shop.ran("text", [], seconds=3)
+
+
+@healthy("no_worker")
+def a_deploy_that_waits_for_a_long_job(shop):
+    shop.ago(minutes=20).enqueue_many("encode", ["hang"] * 4)
+    old = shop.worker(grace_ms=600_000)
+    shop.callback(shop.seqctl, "jobs", "remove", "--state", "active", "--yes")
+    shop.running(3)
+    old.stop()
+    wait_for(lambda: shop.workers()[0]["state"] == "stopping", interval=0.1)
+
+
+@healthy("no_handler")
+def a_new_type_whose_workers_are_not_up_yet(shop):
+    shop.worker()
+    shop.ago(seconds=10).enqueue_many("invoice", range(50))
+
+
+@healthy("retrying", on=SQL)
+def a_stray_retry(shop):
+    shop.ran("charge", [*range(50), "bad"], seconds=5)
+
+
+@healthy("retrying")
+def a_few_bad_jobs_retry_through_a_quiet_night(shop):
+    shop.ran("sync", [*["bad"] * 8, *range(200)], seconds=30)
+    for _ in range(3):
+        shop.past.advance(9000)
+    shop.ago(seconds=-600)
+    shop.past.run()
+
+
+@healthy("retrying")
+def one_in_ten_fails(shop):
+    shop.ran("hooks", ["bad", *range(9)] * 20, seconds=5)
+
+
+@healthy("retrying")
+def an_outage_is_over_and_its_retries_still_wait(shop):
+    shop.outage()
+    shop.ran("charge", range(200), minutes=3)
+    shop.outage(False)
+    shop.ran("charge", range(30), minutes=2)
+
+
+@healthy("dead", on=(*EVERY, "redis alone"))
+def old_dead_letters(shop):
+    bury(shop.ago(minutes=9 * 1440).driver, "hooks", range(100))
+
+
+@healthy("jobs")
+def a_batch_that_gave_up_yesterday(shop):
+    shop.ran("charge", ["gone"] * 20, minutes=1440)
+
+
+@healthy("behind")
+def a_big_backlog_that_is_draining(shop):
+    shop.ago(minutes=180).enqueue_many("encode", [*range(100), *["hang"] * 2000])
+    shop.worker()
+    shop.running(3)
+
+
+@healthy("long_running")
+def long_jobs_fill_their_queue_within_their_timeout(shop):
+    hang(shop, "encode", 4, running=3)
