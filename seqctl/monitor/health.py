@@ -43,9 +43,7 @@ def document(overview: Overview, findings: Sequence[Finding]) -> dict[str, Any]:
     return {
         "queues": queues("messages"),
         "jobs": {name: format_time(at) if at else None for name, at in sorted(runs.items())},
-        "paused": False,
-        "flags": {},
-        "disabled_channels": [],
+        **overview.switches._asdict(),
         "findings": [finding.as_json() for finding in findings],
         "job_queues": queues("jobs"),
         "dead": overview.gave_up("messages"),

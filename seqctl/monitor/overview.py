@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from seqctl.db.pauses import Pause
 from seqctl.jobs.admin_store import JobCounts
 from seqctl.jobs.row import ACTIVE, PENDING
 from seqctl.messages.driver import Counts
+from seqctl.monitor.open_sequence import OpenSequence
 from seqctl.monitor.recent import Recent, read_recent
 from seqctl.monitor.types import TypeStatus, read_types
 from seqctl.policy.consumers import BUILT_IN_QUEUES
@@ -66,6 +67,14 @@ class QueueRow:
         }
 
 
+class Switches(NamedTuple):
+    """open-sequence's kill switches, under the names that its endpoints give them. None if they cannot be read."""
+
+    paused: bool | None
+    flags: dict[str, bool] | None
+    disabled_channels: list[str] | None
+
+
 @dataclass
 class Overview:
     now: int
@@ -74,6 +83,7 @@ class Overview:
     workers: list[WorkerRecord] | None = None  # None when the store keeps no record of them
     schedules: list[ScheduleRecord] = field(default_factory=list)
     job_locks: dict[str, int | None] | None = None  # open-sequence's scheduler, where it is installed
+    switches: Switches = field(default_factory=lambda: Switches(False, {}, []))
     unseen: list[str] = field(default_factory=list)  # what it leaves out, and why
     types: list[TypeStatus] = field(default_factory=list)  # those that any worker has had a handler for
     recent: Recent = field(default_factory=lambda: Recent(0, {}, []))
@@ -143,7 +153,9 @@ def read_overview(
         overview.recent = read_recent(db)
         overview.types = read_types(stores, overview.workers)
     if db and layout.job_locks:
-        overview.job_locks = ScheduleStore(db).open_sequence_runs()
+        engine = OpenSequence(db)
+        overview.job_locks = engine.last_runs
+        overview.switches = Switches(engine.paused, engine.flags, engine.disabled_channels)
     rows = {row.key: row for row in _job_rows(overview.job_counts)}
     kinds: list[Any] = ["jobs"]
     if stores.has_messages(in_worker=in_worker):

@@ -123,7 +123,7 @@ class Shop(ExitStack):
         """Run a printed command as it stands. Returns its output, unless it is one that stays up."""
         if command.startswith("seqctl worker") or "--watch" in command:
             child = self.fixture("spawn")(*shlex.split(command)[1:])
-            return child.stdout.readline() + child.stdout.readline() if "--watch" in command else ""
+            return "".join(child.stdout.readline() for _ in range(3)) if "--watch" in command else ""
         if not command.startswith("seqctl"):
             return subprocess.run(command, shell=True, check=True, capture_output=True, text=True).stdout
         parts = command.replace("jobs move", "jobs move --yes").split(" && ")  # no terminal is there to ask
