@@ -17,6 +17,7 @@ FEWEST_ITEMS = 5  # fewer may be bad payloads or bad luck
 FAILING_SHARE = 0.6  # above a half, which is the share when everything succeeds at its second attempt
 _FEWEST_WITHOUT_HISTORY = 10
 _GAVE_UP_LATELY_MS = 3_600_000
+_RECOVERED_AFTER_US = 10_000_000  # of successes alone
 _MOST_FINDINGS = 3
 _ERROR_CHARS = 120
 
@@ -93,10 +94,13 @@ def mostly_fail(attempts: Attempts) -> bool:
     Items are counted by their first attempts. Otherwise a few bad ones, retried through a quiet night, would look
     like an outage.
     """
-    if attempts.run.first_streak >= FEWEST_ITEMS:
+    run = attempts.run
+    if run.first_streak >= FEWEST_ITEMS:
         return True
+    if not run.failing_since or (run.last_success_at or 0) > (run.last_failure_at or 0) + _RECOVERED_AFTER_US:
+        return False
     spans = (attempts.last_10s, attempts.last_minute, attempts.last_5m, attempts.last_hour, attempts.last_day)
-    for counts in spans if attempts.run.failing_since else ():
+    for counts in spans:
         if max(counts.first_failures, counts.completed) >= FEWEST_ITEMS:
             many = counts.first_failures >= max(FEWEST_ITEMS, counts.completed / 2)
             return many and (counts.failure_share or 0) >= FAILING_SHARE
