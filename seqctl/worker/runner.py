@@ -157,7 +157,7 @@ class Runner:
     def abort(self, attempt: Attempt) -> None:
         """Tell an attempt to stop, because its work is no longer ours."""
         self.interrupt(attempt, keep=False)
-        self.let_go(attempt)
+        self.let_go(attempt, lambda withheld: RELEASED)  # whoever has it now decides whether to give up
 
     def let_go(self, attempt: Attempt, change: Callable[[Outcome], Outcome] = lambda same: same) -> None:
         """Settle an overrun although its code is still running."""

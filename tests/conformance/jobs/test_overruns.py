@@ -28,9 +28,8 @@ def overrunning(app, harness, then=lambda job: "late result", *, job={}, **optio
 
     @app.job("slow", **SLOW | options)
     def slow(job):
-        if job.payload == "first" and not gate.is_set():
-            gate.wait(60)
-            return then(job)
+        is_first_attempt = job.payload == "first" and not gate.is_set()
+        return then(job) if is_first_attempt and gate.wait(60) else None
 
     id = app.enqueue("slow", "first", **job)
     with ThreadPoolExecutor() as pool:
