@@ -4,14 +4,23 @@ import time
 from typing import NamedTuple
 
 from seqctl.monitor.causes import Causes, read_causes
-from seqctl.monitor.checks import deploys, failures, open_sequence, schedules, store, waiting, workers
+from seqctl.monitor.checks import (
+    deploys,
+    failures,
+    open_sequence,
+    overruns,
+    schedules,
+    store,
+    waiting,
+    workers,
+)
 from seqctl.monitor.finding import Finding
 from seqctl.monitor.overview import Overview
 from seqctl.policy.units import format_age, to_datetime
 from seqctl.stores import Stores
 
 # Within a severity, findings keep this order, which puts causes before their effects.
-_TOPICS = (store, workers, open_sequence, deploys, waiting, schedules)
+_TOPICS = (store, overruns, workers, open_sequence, deploys, waiting, schedules)
 _RESAMPLE_S = 5
 _DAY_MS = 86_400_000
 

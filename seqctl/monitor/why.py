@@ -6,6 +6,7 @@ from shlex import quote
 from seqctl.jobs.admin_store import JobAdminStore
 from seqctl.jobs.declarations import JobTypes, TypeRecord
 from seqctl.jobs.record import JobRecord
+from seqctl.monitor.checks import overruns
 from seqctl.monitor.checks.deploys import misplaced
 from seqctl.monitor.finding import Finding
 from seqctl.monitor.types import read_types
@@ -23,7 +24,7 @@ def reasons(stores: Stores, job: JobRecord) -> list[Finding]:
     store = stores.job_store()
     now, workers = store.db.now(), WorkerRegistry(store.db).all()
     if job.state != "pending":
-        return [_not_pending(job, workers, now)]
+        return [overruns.job_reason(job, workers) or _not_pending(job, workers, now)]
     found = list(_timing(job, now))
     if pause := stores.pauses()["jobs"].get(job.queue):
         text = pause.describe(job.queue, now)
