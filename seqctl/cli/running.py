@@ -94,6 +94,8 @@ def _notes(work: RunningWork, id: str | None, *, asked: bool) -> Iterator[str]:
         if len(work.items) > MAX_STACKS:
             why += f", or beyond a worker's longest {MAX_STACKS}. Give an id to ask for one"
         yield f"No stack for {missing:,}: {why}."
+    if waiting := sum(item.work.holds_retry for item in work.items):
+        yield f"{waiting:,} of these cannot start again until the code that is still running ends."
     if id is not None:
         return
     if left_out := sum(worker.report.running_left_out for worker in work.cut):
@@ -117,8 +119,8 @@ def _title(item: Item) -> str:
 
 def _age(item: Item) -> Span:
     age = format_age(item.age_ms)
-    if item.past_timeout:
-        return (f"{age}, timed out", BAD)
+    if item.work.hung or item.past_timeout:
+        return (f"{age}, {'hung' if item.work.hung else 'timed out'}", BAD)
     return (f"{age}, stopping", WARN) if item.work.abandoned else age
 
 

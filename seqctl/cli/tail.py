@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from seqctl.cli import flags, output
+from seqctl.cli import flags, output, streams
 from seqctl.cli.output import BAD, DIM, GOOD, WARN, Line
 from seqctl.cli.series import series_flags
 from seqctl.errors import LockedError, UnreachableError
@@ -41,6 +41,14 @@ def tail(
     if unknown := only.unknown(db):
         output.hint(unknown)
     output.hint(f"Following {'failures' if failures else 'outcomes'}. Ctrl-C ends it.")
+    try:
+        _follow(following)
+    except KeyboardInterrupt:
+        streams.discard(sys.stdout.fileno())  # a write that it interrupted would be repeated at exit
+        raise
+
+
+def _follow(following: Tail) -> None:
     most = _SUCCESSES_ON_A_TERMINAL if sys.stdout.isatty() and not flags.given.json else None
     is_away = False
     while _wait_with_reader():

@@ -48,6 +48,8 @@ class Item:
             "age_ms": self.age_ms,
             "timeout_ms": work.timeout_ms,
             "past_timeout": self.past_timeout,
+            "hung": work.hung,
+            "holds_retry": work.holds_retry,
             "stack": self.stack,
         }
 

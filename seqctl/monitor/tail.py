@@ -71,7 +71,7 @@ class Tail:
 
     def read(self, most_successes: int | None = None) -> Page:
         now, ids = self._look()
-        rows = self._db.rows(self._queries("samples", ids=new)) if (new := ids - self._seen) else []
+        rows = self._db.rows(self._queries("samples", ids=list(new))) if (new := ids - self._seen) else []
         page = Page(now, missed_since=self._looked_at if now - self._looked_at > TAIL_KEPT else None)
         self._looked_at, self._seen = now, ids
         events = []
