@@ -1,6 +1,6 @@
 """Trouble in open-sequence's own scheduler and records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from seqctl.monitor.finding import Finding, Severity, listed
 from seqctl.monitor.open_sequence import MOST_ROWS, Failures, OpenSequence
@@ -37,7 +37,7 @@ def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
     if not (stores.db and stores.layout().job_locks):
         return
     engine, now = OpenSequence(stores.db), overview.now
-    yield from _scheduler(engine, now)
+    yield from scheduler_findings(engine.last_runs, now)
     yield from _switches(engine)
     yield from _runs(engine.failures("runs", now, window_s=_RUNS_WINDOW_S, recent_s=_RECENT_S))
     yield from _deliveries(
@@ -53,8 +53,9 @@ def _psql(query: str) -> str:
     return f'psql "$SEQ_DB_DSN" -c "{query}"'
 
 
-def _scheduler(engine: OpenSequence, now: int) -> Iterator[Finding]:
-    runs, command = engine.last_runs, _psql("select * from seq.job_locks order by last_run_at")
+def scheduler_findings(runs: Mapping[str, int | None], now: int) -> Iterator[Finding]:
+    """From when each job last ran, which its health endpoints also tell."""
+    command = _psql("select * from seq.job_locks order by last_run_at")
     # A run may take its whole lease, and only its end is recorded.
     late = {
         job: at

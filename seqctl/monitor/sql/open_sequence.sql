@@ -30,10 +30,10 @@ from outcomes where state = 'retrying' or (state is not null and coalesce(age, 0
 -- name: open_sequence_runs report
 -- No index finds failures. Ids begin with the time, so the primary key finds the newest rows instead.
 with newest as (select * from {rows} as runs order by id desc limit :most),
-outcomes as (
+outcomes as materialized (
     select case when cast(status as text) in ('failed', 'needs_review') then 'failed'
                 when cast(status as text) = 'done' then 'done' end as state,
-           :now / 1e6 - date_part('epoch', coalesce(finished_at, created_at)) as age, error
+           (select cast(:now as double precision) / 1000000) - date_part('epoch', coalesce(finished_at, created_at)) as age, error
     from newest
 )
 {failure_totals};
@@ -42,10 +42,10 @@ outcomes as (
 -- Pending ones have an index, so a delivery that keeps failing is seen however many have been made since.
 with newest as (select * from {rows} as deliveries order by id desc limit :most),
 pending as (select * from {rows} as deliveries where status = 'pending' order by next_attempt_at desc limit :most),
-outcomes as (
+outcomes as materialized (
     select case when status = 'failed' then 'failed' when status = 'delivered' then 'done'
                 when status = 'pending' and attempts >= 2 then 'retrying' end as state,
-           :now / 1e6 - date_part('epoch', created_at) as age, last_error as error
+           (select cast(:now as double precision) / 1000000) - date_part('epoch', created_at) as age, last_error as error
     from (select * from newest where status <> 'pending' union all select * from pending) as deliveries
 )
 {failure_totals};
