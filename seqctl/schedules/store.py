@@ -133,10 +133,6 @@ class ScheduleStore:
         """Whether this job has yet to start."""
         return bool(self.db.rows(self._queries("job_not_started", id=int(id))))
 
-    def open_sequence_runs(self) -> dict[str, int | None]:
-        """When each job of open-sequence's own scheduler last ran. Only where its table exists."""
-        return dict(self.db.rows(self._queries("job_locks")))
-
 
 def _values(own: Declaration) -> dict[str, str]:
     return {"app": own.app, "timing": own.timing, "action": own.action, "declaration": own.json}

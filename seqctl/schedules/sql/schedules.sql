@@ -76,9 +76,3 @@ returning id;
 -- name: job_not_started
 select id from seqctl.jobs where id = :id and state in ('new', 'parked', 'ready') and attempts = 0
                              and (expires_at is null or expires_at > :now);
-
--- name: job_locks
--- When each job of open-sequence's scheduler last ran. Postgres only.
-select job, case when last_run_at is not null
-                 then (date_part('epoch', least(greatest(last_run_at, 'epoch'), '9999-12-30')) * 1000000)::bigint end
-from seq.job_locks;
