@@ -28,9 +28,9 @@ def _blamed(evidence: str) -> Outcome:
 
 def after_job_lost(interruptions: int) -> Outcome:
     """The outcome of a job whose lease has ended, for the `interruptions`-th time in a row."""
-    if interruptions < CRASH_LIMIT:
+    if interruptions < LOSS_LIMIT:
         return RELEASED
-    return _blamed(f"it died {CRASH_LIMIT} times in a row while running this job")
+    return _blamed(f"it died {LOSS_LIMIT} times in a row while running this job")
 
 
 def after_child_died(noun: str, how: str) -> Outcome:

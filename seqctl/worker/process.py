@@ -98,6 +98,11 @@ def taking_signals(on_signal: Callable[[], None]) -> Iterator[None]:
         restore()
 
 
+def ignoring_stop_signals() -> AbstractContextManager[None]:
+    """They are caught, since a program that is started meanwhile would inherit SIG_IGN and could not be stopped."""
+    return taking_signals(lambda: None)
+
+
 def green_threads_error() -> InvalidInputError | None:
     """A worker needs real threads. With gevent's or eventlet's in their place, it would hang at its start."""
     gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")

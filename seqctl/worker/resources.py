@@ -18,6 +18,10 @@ class Resources:
         if close:
             self._closers.append(close)
 
+    def add_first(self, close: Callable[[], Any]) -> None:
+        """For what must not wait behind a connection that is stuck."""
+        self._closers.insert(0, close)
+
     def add_async(self, close: Callable[[], Awaitable[Any]]) -> None:
         self._async_closers.append(close)
 
