@@ -3,7 +3,7 @@
 import pytest
 
 from seqctl import NonRetryableError
-from seqctl.policy.crashes import CRASH_LIMIT
+from seqctl.policy.crashes import LOSS_LIMIT
 from seqctl.worker.registry import Report, WorkerRegistry
 from tests.conformance.jobs.stepping import LEASE_MS, ids, interruptions, sql
 
@@ -60,12 +60,12 @@ def test_a_recovered_job_keeps_its_place_in_its_key_and_frees_its_types_slot(app
 
 def test_a_job_that_keeps_killing_its_worker_fails_and_its_neighbour_keeps_its_attempts(app, harness, worker):
     killer, neighbour = app.enqueue_many("t", range(2))
-    for loss in range(CRASH_LIMIT):
+    for loss in range(LOSS_LIMIT):
         w = worker("t")
         result = w.step(5)
         assert ids(result.claimed) == ([killer, neighbour] if loss <= 2 else [killer])
         assert result.poison_candidates == (result.claimed if loss >= 2 else [])
-        if loss == 2:  # poison candidates run alone
+        if loss == 2:  # as a poison candidate, it is not lost with the other
             assert result.claimed[1].attempt == 1 and w.complete(result.claimed[1])
         harness.clock.advance(LEASE_MS)
     assert worker("t").claim() == []
@@ -79,7 +79,7 @@ def test_losses_during_a_shutdown_count_for_nothing(app, harness, worker):
     WorkerRegistry(app.stores.db).heartbeat("leaving", Report(), draining=True)
     app.enqueue("t")
     w = worker("t", name="leaving")
-    for _ in range(CRASH_LIMIT + 1):
+    for _ in range(LOSS_LIMIT + 1):
         assert [(job.attempt, interruptions(job)) for job in w.claim()] == [(1, 0)]
         harness.clock.advance(LEASE_MS)
 
