@@ -11,7 +11,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import backlog, compare, endurance, handlers, oncall, parts, transactions, wide
+from benchmarks import backlog, compare, endurance, handlers, isolate, oncall, parts, transactions, wide
 from benchmarks.catalog import PEERS, SEQCTL_WORK, seqctl_on
 from benchmarks.report import Report
 from benchmarks.trial import ROOT, servers
@@ -22,6 +22,7 @@ SUITES = {
     "wide": wide,
     "backlog": backlog,
     "handlers": handlers,
+    "isolate": isolate,
     "oncall": oncall,
     "transactions": transactions,
     "parts": parts,

@@ -113,3 +113,5 @@ PEERS = {
         System("huey", "sqlite", 10_000, "task"),
     ]
 }
+# Only the suite `isolate` measures it.
+CELERY = System("celery", "redis", 10_000, lambda client: client.llen("celery"), {"prefetch": 128})

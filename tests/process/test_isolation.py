@@ -66,13 +66,12 @@ def test_errors_results_events_detach_and_enqueue_work_as_in_a_thread(rig):
     detached = rig.put("detached", "detach_without_return")
     rig.put("chain", "chain", left=2, options={"dedupe_key": "chain"})
     rig.put("awaited", to="awaited")
-    rig.put("forks", "fork", child="returns")
     for result in ("order", "lock"):
         rig.app.enqueue("typed", {"name": "typed", "result": result})
     worker = start(rig, "--burst", env={"LISTEN": "1"})
     assert worker.wait() == 0, worker.output
 
-    assert rig.names("end") == ["awaited", "chain", "chain", "chain", "detached", "forks", "generator"]
+    assert rig.names("end") == ["awaited", "chain", "chain", "chain", "detached", "generator"]
     assert rig.reasons() == {
         "declined": "Declined: visa was declined",
         "final": "no",

@@ -13,7 +13,7 @@ from hypothesis.stateful import (
 )
 
 from seqctl import NonRetryableError, Rate
-from seqctl.policy.crashes import CRASH_LIMIT
+from seqctl.policy.crashes import LOSS_LIMIT
 from tests.conformance.jobs.stepping import LEASE_MS, Stepper, raises, sql
 
 MAX_ATTEMPTS, RETRY_MS, RATE = 2, 100, Rate(2, 1000)
@@ -154,7 +154,7 @@ class Queue(RuleBasedStateMachine):
         for job in self.having("active"):
             if job.lease_until <= self.now():
                 job.losses += 1
-                job.state = "failed" if job.losses == CRASH_LIMIT else "pending"
+                job.state = "failed" if job.losses == LOSS_LIMIT else "pending"
 
     def choose(self, pick, *states):
         jobs = self.having(*states)
