@@ -87,7 +87,8 @@ def test_errors_results_events_detach_and_enqueue_work_as_in_a_thread(rig):
         ("failed", True),
     }
     order, lock = (f"Order(name='typed', result='{result}')" for result in ("order", "lock"))
-    assert {(e[2], e[3]) for e in events if e[0] == "completed"} >= {(order, order), (lock, "None")}
+    results = {event[2]: event[3] for event in events if event[0] == "completed"}
+    assert (results[order], results[lock]) == (order, "<a result that could not be pickled>")
     assert "('Declined', {'code': 51})" in {event[4] for event in events}
 
 

@@ -3,11 +3,14 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 import pytest
 
+from seqctl.worker.children.uses import MOST_CANDIDATES
 from tests.process.rig import EMBEDDED, any_store, every_store, on_stores
+from tests.support.waiting import wait_for
 
 
 def restart_until_drained(rig, most=12):
@@ -26,18 +29,101 @@ def test_work_that_kills_its_worker_gives_up_and_its_neighbours_finish(rig):
     restart_until_drained(rig)
     assert rig.reasons().keys() == {"poison"}
     assert rig.reasons()["poison"].startswith("worker lost")
-    assert len(rig.attempts("poison")) <= 5
+    assert "child process, which was killed by SIGKILL" in rig.reasons()["poison"]
+    assert len(rig.attempts("poison")) == 3
     assert set(rig.names("end")) == {"before", "after"}
     assert max(entry["attempt"] for entry in rig.ledger("end")) <= (1 if rig.jobs else 4)
 
 
 @on_stores("messages-redis")
-def test_a_hook_that_kills_its_worker_is_skipped_in_the_end(rig):
+def test_a_hook_that_kills_its_worker_runs_in_a_child_in_the_end(rig):
     rig.configure(lease_ms=300, tries=1)
     rig.put("poison", "fail", hook="kill")
     restart_until_drained(rig)
-    assert "on_exhausted was skipped" in rig.reasons()["poison"]
-    assert rig.attempts("poison") == [1]
+    assert "on_exhausted did not finish: its child process was killed by SIGKILL" in rig.reasons()["poison"]
+
+
+def lose_twice(rig):
+    damage(rig, "update seqctl.jobs set interruptions = 2")
+
+
+@any_store
+def test_many_candidates_share_a_few_children_while_other_work_goes_on(rig):
+    names = rig.put_quick(40, do="wait_deafly")
+    lose_twice(rig)
+    worker = rig.start("--concurrency", "50")
+    rig.await_ledger("start", count=MOST_CANDIDATES)
+    rig.put("urgent")
+    assert rig.await_ledger("end", "urgent")[0]["pid"] == worker.pid
+    rig.open_gate()
+    rig.await_empty()
+    assert rig.names("end") == sorted([*names, "urgent"])
+    assert len({entry["pid"] for entry in rig.ledger("end")} - {worker.pid}) == MOST_CANDIDATES
+
+
+@any_store
+def test_a_candidate_that_hangs_with_the_gil_times_out_in_a_child_at_every_attempt(rig):
+    rig.configure(tries=2, timeout_ms=300)
+    rig.put("hang", "hold_the_gil", s=600)
+    lose_twice(rig)
+    rig.drain()
+    assert rig.reasons() == {"hang": "Job timed out after 300ms"} and rig.attempts("hang") == [1, 2]
+
+
+@any_store
+def test_where_no_child_can_be_made_candidates_take_turns_and_other_work_goes_on(rig):
+    rig.put("first", "wait_deafly")
+    rig.put("second")
+    lose_twice(rig)
+    Path("once.py").write_text("from tests.process.tasks import app\nopen('imported', 'x').close()")
+    worker = rig.start("--app", "once:app", "-q", "default", app=False)
+    [first] = rig.await_ledger("start", "first")
+    rig.put("behind")
+    rig.await_ledger("end", "behind")
+    assert first["pid"] == worker.pid and "raised FileExistsError" in worker.output
+    assert rig.names("start") == ["behind", "first"]
+    rig.open_gate()
+    rig.await_ledger("end", "second")
+
+
+ROWS_AND_TICKS = """
+import os
+from seqctl import App, Row
+app = App()
+
+def give_up(message, error):
+    message.conn.execute("update orders set status = ? where id = ?", [str(error), message.row["id"]])
+
+@app.consumer("ship", row=Row("orders", key="id", todo={"status": "new"}), on_exhausted=give_up, visibility_ms=300)
+def ship(message):
+    if message.row["id"] == 1:
+        os._exit(3)
+    message.conn.execute("update orders set status = 'sent' where id = ?", [message.row["id"]])
+
+@app.schedule("deadly", every_ms=100)
+def deadly():
+    os._exit(4)
+"""
+
+
+@any_store
+def test_row_checks_hooks_and_ticks_run_in_a_child_too(rig):
+    Path("shop.py").write_text(ROWS_AND_TICKS)
+    rig.configure(lease_ms=300)
+    damage(rig, "create table orders as select 1 as id, 'new' as status union select 2, 'new'")
+    rig.app.send_many("ship", [{"id": 1}, {"id": 2}])
+    worker = rig.start("--app", "shop:app", "--processes", "1", app=False)
+
+    def statuses():
+        with closing(sqlite3.connect(rig.app.stores.db.path)) as connection:
+            return [status for (status,) in connection.execute("select status from orders order by id")]
+
+    blame = (
+        "worker lost: this {} is the cause. It was run again in a child process, which exited with code {}"
+    )
+    wait_for(lambda: statuses() == [blame.format("message", 3), "sent"], 60)
+    wait_for(lambda: worker.output.count(blame.format("schedule", 4)) >= 6, 60)  # twice in each line
+    assert worker.output.count('"restart"') <= 4
 
 
 @any_store

@@ -112,7 +112,7 @@ class Run:
         if outcome and outcome.exception and self._cancelled:
             self._on_end(attempt, None, outcome.exception)
         else:
-            self._on_end(attempt, outcome or wire.unpack_value(ending.result), None)
+            self._on_end(attempt, outcome or wire.unpack_value(ending.result, wire.UNSENT), None)
 
     def _died(self, how: str, traceback: str | None) -> None:
         outcome = self._rules.after_death(self._attempt, how)

@@ -79,20 +79,28 @@ def unpack_outcome(outcome: Outcome, error: PackedError | None) -> Outcome:
     return outcome._replace(exception=error.unpack()) if error else outcome
 
 
+class _Unsent:
+    def __repr__(self) -> str:
+        return "<a result that could not be pickled>"
+
+
+UNSENT = _Unsent()
+
+
 def pack_value(value: Any) -> bytes | None:
-    """A result or a payload. One that cannot be pickled goes as its JSON would read, or failing that as None."""
+    """A result or a payload. One that cannot be pickled goes as its JSON would read, if it has any."""
     if value is None:
         return None
     with suppress(BaseException):
         return _pickled(value) or _pickled(payloads.decode(payloads.encode(value)))
-    return None
+    return b""
 
 
-def unpack_value(packed: bytes | None) -> Any:
-    if packed:
-        with suppress(BaseException):
-            return pickle.loads(packed)
-    return None
+def unpack_value(packed: bytes | None, otherwise: object = None) -> Any:
+    try:
+        return None if packed is None else pickle.loads(packed)
+    except BaseException:
+        return otherwise
 
 
 def _pickled(value: Any) -> bytes | None:
