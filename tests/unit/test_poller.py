@@ -15,7 +15,7 @@ from seqctl.work.handler import JOBS, Handler
 from seqctl.work.row import WorkRow
 from seqctl.work.source import Poll
 from seqctl.worker.completions import Completions
-from seqctl.worker.dispatcher import Dispatcher, RunAlone
+from seqctl.worker.dispatcher import Dispatcher
 from seqctl.worker.held import HeldWork
 from seqctl.worker.idle import Activity, IdleCheck
 from seqctl.worker.log import Log
@@ -44,7 +44,7 @@ class Rig:
         self.log, held, pipe = Log(self.output), HeldWork(self.slots), self.state.new_wake_pipe()
         self.log.count(self.handlers)
         self.completions = Completions(pipe)
-        dispatcher = Dispatcher(held, pipe, self, RunAlone([held]), self.state, self.log)
+        dispatcher = Dispatcher(held, self, bool, threading.Lock(), self.state, self.log)
         idle = IdleCheck(self, self.activity, self.catch_up, self.state, pipe, wait_for_later=True)
         outage = Outage(self.label, self.log)
         self.poller = Poller(
@@ -169,17 +169,6 @@ def test_a_claim_that_took_half_its_lease_starts_only_if_it_is_still_ours(is_los
     rig.lost = [a] * is_lost
     rig.poll(Poll([a]))
     assert rig.started == [a] * (not is_lost)
-
-
-def test_a_poison_candidate_waits_for_the_worker_to_empty_and_runs_alone():
-    rig, (running, candidate, neighbour) = Rig(), map(attempt, "abc")
-    rig.poll(Poll([running]))
-    rig.poll(Poll([candidate, neighbour], poison_candidates=[candidate]))
-    assert rig.poll() == ([neighbour], 0) and rig.started == [running]
-    assert rig.poll(ended=[running]) == ([running], 0) and rig.started == [running, candidate]
-    assert rig.poll(ended=[candidate]) == ([candidate], 0) and rig.wait_s == 0
-    assert rig.poll() == ([], 1)  # the next may be a candidate too
-    assert rig.poll() == ([], 3)
 
 
 def test_a_drain_ends_only_after_maintenance_and_a_fresh_look_find_nothing():
