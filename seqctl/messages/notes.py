@@ -1,6 +1,8 @@
 """What seqctl knows about a message beyond open-sequence's formats: its last error, and the reads that crashes lost.
 
-A message gets a note when it is released, and when a worker reads it again. So one that succeeds at once costs nothing.
+A message gets a note when it is released, and when a worker reads it. A fast queue's first reads are left out, so that
+a message that succeeds at once costs nothing: see `notes_first_reads`.
+
 A worker notes a read in the step that counts it, and a release marks it as answered. A read that is noted and never
 answered was therefore lost. Other programs' reads are not noted, so they are never taken for crashes.
 

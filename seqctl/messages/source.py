@@ -1,5 +1,6 @@
 """Message queues as a source of work."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from seqctl.message import Message
 from seqctl.messages.attempt import MessageAttempt, MessageRow
 from seqctl.messages.driver import Changes, Driver, Read, Release
 from seqctl.messages.notes import Notes
-from seqctl.policy.consumers import unnoted_reads
+from seqctl.policy.consumers import notes_first_reads
 from seqctl.policy.crashes import LOSS_LIMIT, POISON_CANDIDATE_FROM, gave_up, stays_candidate
 from seqctl.policy.outcomes import COMPLETED, describe
 from seqctl.policy.pacing import ScanSchedule
@@ -44,9 +45,7 @@ class MessageSource:
         self._driver, self._wakeups = shared.listen(slots)
         self._identity: StoreIdentity | None = None
         self._by_queue = {handler.queue: handler for handler in handlers}
-        self._read_options = {
-            h.queue: (int(h.lease_ms * 1000), unnoted_reads(h.backoff.max_attempts)) for h in handlers
-        }
+        self._handler_s = dict.fromkeys(slots, math.inf)  # how long a recent attempt took
         self._due_at: dict[str, float] = {}  # queue -> when, on our clock, it has something to read
         self._heads: dict[str, int] = {}  # the same on the store's clock, as of the last scan
         self._cursors = dict.fromkeys(slots, 0)
@@ -61,9 +60,11 @@ class MessageSource:
             self._schedule.outdated |= bool(named) or "" in hints
         if wanted and self._schedule.is_due(woken=bool(named) and not finished):
             self._scan_heads()
+        if finished and (sample := finished[0]).started_at:
+            self._handler_s[sample.row.queue] = sample.duration_s
         now = time.monotonic()
         reads = [
-            Read(queue, count, *self._read_options[queue], self._cursors[queue])
+            self._read(queue, count)
             for queue, count in wanted.items()
             if self._due_at.get(queue, now + 1) <= now
         ]
@@ -87,6 +88,11 @@ class MessageSource:
         changes = self._changes(cast(Sequence[MessageAttempt], attempts))
         changed, _ = self._driver.settle_and_read(changes._replace(noted=list(changes.delete)), [])
         return _without(attempts, set(changed))
+
+    def _read(self, queue: str, count: int) -> Read:
+        handler = self._by_queue[queue]
+        notes_all = notes_first_reads(handler.backoff.max_attempts, self.slots[queue], self._handler_s[queue])
+        return Read(queue, count, int(handler.lease_ms * 1000), 0 if notes_all else 1, self._cursors[queue])
 
     def _scan_heads(self) -> None:
         began = time.monotonic()

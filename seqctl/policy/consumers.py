@@ -2,6 +2,8 @@
 
 from seqctl.policy.options import DOUBLING, Options
 
+_SLOW_HANDLER_S = 0.05
+_FEW_SLOTS = 64
 _STEP = {
     "visibility_ms": 120_000,
     "base_delay_ms": 60_000,
@@ -42,9 +44,9 @@ def consumer_options(queue: str, given: Options) -> Options:
     return options | {"max_attempts": options["max_reads"]}
 
 
-def unnoted_reads(max_reads: int) -> int:
-    """How many of a message's reads a worker does not note. A crash during one of those uses it up.
+def notes_first_reads(max_reads: int, slots: int, handler_s: float) -> bool:
+    """Whether a worker notes even a message's first read, so that a crash during it does not use it up.
 
-    Noting the first would slow down every message, so that is done only where there are none to spare.
+    That takes one more round trip. It is made where there are no reads to spare, or where it is too rare to matter.
     """
-    return 1 if max_reads > 2 else 0
+    return max_reads <= 2 or (handler_s >= _SLOW_HANDLER_S and slots <= _FEW_SLOTS)

@@ -203,7 +203,7 @@ end
 local function note_read(queue, id, count)
   local note = note_of(queue, id)
   if note.in_flight then
-    -- A first read is not noted. If the second is lost and the first never failed, that was most likely lost too.
+    -- A first read may have no note. If the second is lost, an unanswered first was most likely lost too.
     count_lost(note, note.read_ct == 2 and not note.error and note.lost_reads == 0 and 2 or 1)
   end
   note.read_ct, note.in_flight = count, true

@@ -13,7 +13,7 @@ update seq.queue_messages set read_ct = read_ct + 1, visible_at = visible_at - i
 where id = any(:ids) and (:tokens::jsonb ->> id::text)::bigint = {token};
 
 -- name: on_next_read
--- A first read is not noted. If the second is lost and the first never failed, that was most likely lost too.
+-- A first read may have no note. If the second is lost, an unanswered first was most likely lost too.
 on conflict (id) do update
 set read_ct = excluded.read_ct, in_flight = 1, (lost_reads, interruptions) = (
     select n.lost_reads + lost, n.interruptions + lost

@@ -36,10 +36,10 @@ def driver(stores):
 class Consumer:
     """A worker's source, driven by hand. A claim that is never settled is a crash."""
 
-    def __init__(self, driver, clock, max_reads):
+    def __init__(self, driver, clock, max_reads, slots):
         backoff = Backoff(max_attempts=max_reads, base_delay_ms=DELAY_MS, max_delay_ms=DELAY_MS, jitter=False)
         handler = Handler(MESSAGES, "q", "q", print, "thread", backoff, 60_000, VISIBILITY_MS)
-        self.source = MessageSource(driver, [handler], {"q": 100})
+        self.source = MessageSource(driver, [handler], {"q": slots})
         self.clock = clock
 
     def claim(self):
@@ -64,7 +64,9 @@ class Consumer:
 @pytest.fixture
 def consume(driver, clock):
     opened = []
-    yield lambda max_reads=5: opened.append(Consumer(driver, clock, max_reads)) or opened[-1]
+    yield (
+        lambda max_reads=5, slots=100: opened.append(Consumer(driver, clock, max_reads, slots)) or opened[-1]
+    )
     for consumer in opened:
         consumer.source.close()
 
@@ -162,6 +164,21 @@ def test_a_lost_message_is_a_candidate_until_its_handler_ends(driver, consume, m
     assert consumer.candidates == 1
     consumer.claim()
     assert consumer.candidates == 0
+
+
+@pytest.mark.parametrize(("handler_s", "lost_reads"), [(None, 1), (0.2, 1), (0.001, 0)])
+def test_a_lost_first_read_counts_only_with_a_handler_that_is_known_to_be_fast(
+    driver, consume, handler_s, lost_reads
+):
+    consumer = consume(slots=8)
+    if handler_s:
+        driver.send("q", "earlier")
+        [earlier] = consumer.claim()
+        earlier.started_at, earlier.duration_s = 1.0, handler_s
+        consumer.settle([earlier])
+    driver.send("q", 1)
+    consumer.claim()
+    assert consumer.claim()[0].row.lost_reads == lost_reads
 
 
 def test_a_message_that_is_always_lost_ends(driver, consume):
