@@ -150,10 +150,6 @@ class JobAdminStore:
     def counts(self) -> list[JobCounts]:
         return list(starmap(JobCounts, self._db.rows(self._queries("counts"))))
 
-    def count_active(self, type: str) -> int:
-        """Those that hold a slot, which detached jobs do not."""
-        return sum(row[-1] for row in self._db.rows(self._queries("count_active", types=[type])))
-
     def first_of_key(self, queue: str, order_key: str) -> int | None:
         """The job that holds an order key, or else the one that will next."""
         ((first,),) = self._db.rows(self._queries("first_of_key", keys=[OrderKey(queue, order_key)]))
