@@ -24,23 +24,28 @@ class Arena(ExitStack):
         super().__init__()
         self.folder, self.chance, self._sabotage = folder, chance, sabotage
         self.routes, self.workers, self.producers = [], [], None
+        self.billing = []  # the worker of the second app, where there is a database
+        self.loosened = []  # the spans of time in which only the new version was up
+        self._versions = [shape.OLD] * WORKERS
         self._logs = itertools.count()
 
     def start(self):
         self.open()
         self.app = self.new_app(0)
         self.app.stores.prepare()
-        self.callback(lambda: [worker.discard() for worker in self.workers])
+        self.callback(lambda: [worker.discard() for worker in self.workers + self.billing])
         self.workers += map(self._new_worker, range(WORKERS))
         for worker in self.workers:
             worker.ready()
+        if self.app.stores.db:
+            self.billing.append(self._new_worker(0, shape.BILLING).ready())
 
-    def new_app(self, number):
-        app = App(**self.routes[number % len(self.routes)])
+    def new_app(self, number, name=shape.SHOP):
+        app = App(**self.routes[number % len(self.routes)], name=name)
         self.callback(app.close)
         return app
 
-    def _new_worker(self, number):
+    def _new_worker(self, number, app=shape.SHOP):
         env = {VARIABLES[name]: value for name, value in self.routes[number % len(self.routes)].items()}
         flags = [
             "--app",
@@ -52,7 +57,13 @@ class Arena(ExitStack):
             "--json",
         ]
         log = self.folder / f"worker-{next(self._logs)}.log"
-        return WorkerProcess(flags, log, env | {"SABOTAGE": self._sabotage})
+        env |= {"SABOTAGE": self._sabotage, "CHAOS_APP": app, "CHAOS_VERSION": self._versions[number]}
+        return WorkerProcess(flags, log, env)
+
+    def _restart(self, place):
+        while not self.workers[place].alive:  # a new one exits if the last fault still hides the store
+            worker = self.workers[place] = self._new_worker(place)
+            assert worker.started() or worker.wait() == 3, worker.output
 
     def linger(self):
         """Mostly for less than a lease, and sometimes for more."""
@@ -83,13 +94,28 @@ class Arena(ExitStack):
         worker, _, bait = self._busy_worker()
         worker.discard()
         self._free(bait)
-        place = self.workers.index(worker)
-        while not self.workers[place].alive:  # a new one exits if the last fault still hides the store
-            self.workers[place] = self._new_worker(place)
-            assert self.workers[place].started() or self.workers[place].wait() == 3, self.workers[
-                place
-            ].output
+        self._restart(self.workers.index(worker))
         return worker.pid
+
+    def deploy(self):
+        """Roll the new version in, and back until one canary is left, which meets the faults that follow."""
+        for place in range(WORKERS):
+            if place == WORKERS - 1:
+                only_new_from = time.monotonic()
+            self._replace(place, shape.NEW)
+        self.linger()
+        for place in reversed(range(1, WORKERS)):
+            self._replace(place, shape.OLD)
+            if place == WORKERS - 1:
+                self.loosened.append((only_new_from, time.monotonic()))
+
+    def _replace(self, place, version):
+        if self._versions[place] != version:
+            assert self.workers[place].stop() == 0, self.workers[place].output
+            self._versions[place] = version
+            self._restart(place)
+        if len(set(self._versions)) > 1:
+            self.producers.push_during_deploy()
 
     def freeze_worker(self):
         """Until another has taken its work over. It then answers first.

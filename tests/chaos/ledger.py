@@ -1,18 +1,20 @@
 """What workers write down as they go: one append-only file each, which survives SIGKILL."""
 
+import json
 import math
 import os
 import struct
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tests.chaos.shape import LEASE_S
 
-START, END, ANSWER = range(3)
+ASKED, START, END, ANSWER = range(4)
 OUTCOMES = ("refused", "completed", "retry", "failed", "detached", "released")
 
-_ENTRY = struct.Struct("<BIqBdd")  # event, serial, token, detail, time, when the claim was sent
+_ENTRY = struct.Struct("<BIqBd")  # event, serial, token, detail, time
 
 
 @dataclass(slots=True)
@@ -32,16 +34,40 @@ class Run:
         return self.answer not in (None, "refused")
 
 
-class Writer:
-    def __init__(self):
-        self._file = os.open(f"ledger-{os.getpid()}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+class Tick(NamedTuple):
+    """A tick of a schedule that its store recorded as run."""
 
-    def write(self, event, works_and_details, asked=0.0):
-        now = time.monotonic()
+    app: str
+    planned: float  # on the store's clock
+    at: float
+
+
+class Writer:
+    """A worker's child processes write to its file."""
+
+    def __init__(self, pid):
+        self._file = os.open(f"ledger-{pid}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def write(self, event, attempts_and_details, at=None):
+        at = at or time.monotonic()
         entries = (
-            _ENTRY.pack(event, w.payload["n"], w.row.token, d, now, asked) for w, d in works_and_details
+            _ENTRY.pack(event, json.loads(a.row.raw)["n"], a.row.token, d, at)
+            for a, d in attempts_and_details
         )
         os.write(self._file, b"".join(entries))
+
+
+def write_tick(app, planned):
+    with open("ticks", "a") as file:
+        file.write(f"{app} {planned} {time.monotonic()}\n")
+
+
+def read_ticks(folder):
+    return [Tick(app, float(planned), float(at)) for app, planned, at in _lines(folder / "ticks")]
+
+
+def _lines(path):
+    return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 
 
 @contextmanager
@@ -57,8 +83,7 @@ def noting_stalls():
 
 
 def read_stalls(folder):
-    lines = (folder / "stalls").read_text().splitlines() if (folder / "stalls").exists() else []
-    return [(float(began), float(ended), int(pid)) for began, ended, pid in map(str.split, lines)]
+    return [(float(began), float(ended), int(pid)) for began, ended, pid in _lines(folder / "stalls")]
 
 
 def size(folder):
@@ -69,12 +94,14 @@ def read_runs(folder):
     runs = []
     for path in folder.glob("ledger-*"):
         pid, data = int(path.name.partition("-")[2]), path.read_bytes()
-        latest = {}
-        for event, serial, token, detail, at, asked in _ENTRY.iter_unpack(
+        asked, latest = {}, {}
+        for event, serial, token, detail, at in _ENTRY.iter_unpack(
             data[: len(data) - len(data) % _ENTRY.size]
         ):
-            if event == START:
-                runs.append(run := Run(serial, pid, asked, at))
+            if event == ASKED:
+                asked[serial, token] = at
+            elif event == START:
+                runs.append(run := Run(serial, pid, asked[serial, token], at))
                 latest[serial, token] = run
             elif (run := latest.get((serial, token))) and event == END:
                 run.end, run.returned = at, bool(detail)

@@ -23,25 +23,43 @@ MIX = {
     (True, "detached"): 2,
     (True, "doomed"): 2,
     (True, "far"): 1,
+    (True, "billing"): 10,
+    (True, "slow"): 1,
+    (True, "slow and failing"): 1,
     (False, "awaited"): 200,
     (False, "plain"): 150,
     (False, "delayed"): 10,
     (False, "doomed"): 2,
     (False, "far"): 1,
+    (False, "slow"): 1,
+    (False, "slow and failing"): 1,
 }
 DELAYS_S = {"delayed": shape.DELAY_S, "far": shape.FAR_S}
+# The type or queue of each kind that is not `plain`.
+NAMES = {kind: kind for kind in ("awaited", "limited", "rated", "moving", "slow")} | {
+    "slow and failing": "slow"
+}
 ROUND_S = 0.02
+THREADS = 3
 
 
 class Producers:
     """They push `batch` items a round until `quota` have been acknowledged, and then go on at a trickle."""
 
-    def __init__(self, apps, seed, batch):
+    def __init__(self, new_app, seed, batch):
         self.items = {}  # serial -> Item
         self.finished_outside = set()
         self.quota = 0
         self.errors = []
-        self._apps, self._batch = apps, batch
+        self._apps = apps = [new_app(number) for number in range(THREADS)]
+        self._billing = new_app(0, shape.BILLING)
+        self._versions = [
+            new_app(0),
+            new_app(0),
+        ]  # producers that have the code of the old and of the new version
+        for app, version in zip(self._versions, (shape.OLD, shape.NEW), strict=True):
+            app.job("moving", queue=version)(lambda job: None)
+        self._batch = batch
         self._counts = Counter()  # by thread
         self._serials = itertools.count(1)
         self._jobs = apps[0].stores.db is not None
@@ -82,7 +100,7 @@ class Producers:
         """One call, with an item for each of `keys`. Returns their serials if the store acknowledged it."""
         delay_s, items = DELAYS_S.get(kind, 0), self.register(kind, keys)
         payloads = [{"n": serial, "kind": kind, **fields} for serial in items]
-        name = kind if kind in ("awaited", "limited", "rated") else "plain"
+        app, name = self._billing if kind == "billing" else app, NAMES.get(kind, "plain")
         keyed = {"order_key": lambda payload: items[payload["n"]].key} if keys[0] else {}
         try:
             (app.enqueue_many if job else app.send_many)(name, payloads, delay_ms=delay_s * 1000, **keyed)
@@ -98,6 +116,14 @@ class Producers:
         """A job and a message that keep their worker busy."""
         calls = [(True, [f"bait {next(self._serials)}"])] * self._jobs + [(False, [None])]
         return [serial for job, keys in calls for serial in self.push(self._apps[0], job, "bait", keys)]
+
+    def push_during_deploy(self):
+        """Enough to reach every limit, and the jobs of one order key from both versions in turn."""
+        key = f"moving {next(self._serials)}"
+        for app in self._versions * 2:
+            self.push(app, True, "moving", [key] * 5)
+        for kind in ("limited", "rated", "slow", "slow and failing"):
+            self.push(self._apps[0], True, kind, [None] * 2 * shape.RATE_MAX)
 
     def _produce(self, app, number, chance):
         mix = {what: share for what, share in MIX.items() if self._jobs or not what[0]}

@@ -11,14 +11,12 @@ from typing import NamedTuple
 
 from seqctl import UnreachableError
 from seqctl.records import Scope
-from tests.chaos import ledger
-from tests.chaos.checker import Fault, Violation, check, check_copies
+from tests.chaos import ledger, shape
+from tests.chaos.checker import Fault, Violation, check, check_apps, check_copies, check_ticks
 from tests.chaos.drills import Operator
 from tests.chaos.producers import Producers
 from tests.chaos.stores import ARENAS
 from tests.support.waiting import wait_for
-
-PRODUCERS = 3
 
 
 class Result(NamedTuple):
@@ -41,10 +39,12 @@ def run(
     series = list(chain.from_iterable(chance.sample(kinds, len(kinds)) for _ in range(faults)))[:faults]
     with ARENAS[store](folder, chance, sabotage) as arena:
         arena.start()
-        apps = [arena.new_app(number) for number in range(PRODUCERS)]
+        at_work = time.monotonic()
         operator = arena.enter_context(Operator(arena, random.Random(f"{seed} {store} drills"), sabotage))
         with (
-            Producers(apps, seed, batch=min(1000, max(20, items // max(1, faults) // 20))) as producers,
+            Producers(
+                arena.new_app, seed, batch=min(1000, max(20, items // max(1, faults) // 20))
+            ) as producers,
             operator.in_background() as start_drill,
         ):
             arena.producers, history, started = producers, [], []
@@ -61,14 +61,25 @@ def run(
             _await_quota(producers)
             producers.stop()
             _await_rest(arena, rest_s)
+        ended = time.monotonic()
         exits = [
-            Violation("worker exited", w.output[-500:]) for w in arena.workers if not w.alive or w.stop()
+            Violation("worker exited", w.output[-500:])
+            for w in arena.workers + arena.billing
+            if not w.alive or w.stop()
         ]
         left = _stored(arena.app)
     stored, copies = dict(left), Counter(serial for serial, _ in left)
     runs = ledger.read_runs(folder)
     stalls = [Fault("stall", *stall) for stall in ledger.read_stalls(folder)]
-    violations = [*exits, *check(producers.items, runs, history + stalls, stored, producers.finished_outside)]
+    excuses = [fault for fault in history if fault.name != "deploy"] + stalls
+    violations = [
+        *exits,
+        *check(producers.items, runs, excuses, stored, producers.finished_outside, arena.loosened),
+    ]
+    violations += check_apps(producers.items, runs, {worker.pid for worker in arena.billing})
+    ticks = ledger.read_ticks(folder)
+    if arena.billing:
+        violations += check_ticks(ticks, excuses, at_work, ended)
     violations += [*operator.violations, *check_copies((), copies, "the run")]
     planned = sum(run.answer == "retry" for run in runs)
     given_up = [serial for serial, state in stored.items() if state == "given up"]
@@ -82,6 +93,11 @@ def run(
         "stalled calls": len(stalls),
         "refused calls": len(producers.errors),
         "handler runs": len(runs),
+        "overruns": sum(
+            producers.items[run.serial].kind.startswith("slow") and run.end - run.start > shape.TIMEOUT_S
+            for run in runs
+        ),
+        "ticks": len(ticks),
         "retries": planned,
         "repeats": len(runs) - planned - len({run.serial for run in runs}),
         "waiting": len(stored) - len(given_up),

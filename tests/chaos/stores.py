@@ -23,7 +23,7 @@ create constraint trigger dawdle after delete on seqctl.jobs initially deferred
 class PostgresArena(ServedArena):
     """Jobs and messages. The DSN names two hosts: the primary is behind one, and nothing behind the other."""
 
-    faults = (*ServedArena.faults, "slow_commit")
+    faults = (*ServedArena.faults, "slow_commit", "deploy")
 
     def open(self):
         self.server = self.enter_context(Postgres(settings={"fsync": "off", "autovacuum_naptime": "5s"}))
@@ -101,7 +101,7 @@ class RedisArena(ServedArena):
 class SqliteArena(Arena):
     """Jobs and messages."""
 
-    faults = (*Arena.faults, "hold_the_lock", "fill")
+    faults = (*Arena.faults, "hold_the_lock", "fill", "deploy")
 
     def open(self):
         self._path = self.folder / full_file.NAME

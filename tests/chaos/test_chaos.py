@@ -33,6 +33,8 @@ def test_every_promise_holds_through_one_fault_of_each_kind(store, tmp_path):
         assert result.commands[f"{how}_import"] or name in ("file", "move")
         assert result.partners.keys() - {store} or name != "move"  # with another backend
     assert result.figures["acknowledged"] >= 4000
+    assert result.figures["overruns"] > 0
+    assert result.figures["ticks"] > 0 or store == "redis"
     assert result.figures["repeats"] > 0  # the faults did interrupt work
 
 
@@ -50,6 +52,13 @@ def test_the_checker_fails_without_the_key_lock(tmp_path):
         promise.startswith("key") or (promise == "stranded" and "is parked" in detail)
         for promise, detail in result.violations
     )
+
+
+def test_the_checker_fails_with_the_old_rules_for_deploys_and_timeouts(tmp_path):
+    size = {"seed": 1, "items": 2000, "faults": 2, "rest_s": 3}
+    result = run("sqlite", tmp_path, **size, only=["deploy"], sabotage="old rules")
+    broken = {violation.promise for violation in result.violations}
+    assert broken >= {"wrong app", "concurrency", "rate", "overlapped itself", "schedule silent"}
 
 
 def test_the_checker_fails_without_a_record_of_what_has_arrived(tmp_path):

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from tests.chaos import shape
-from tests.chaos.checker import Fault, Item, check, check_copies
-from tests.chaos.ledger import Run
+from tests.chaos.checker import Fault, Item, check, check_apps, check_copies, check_ticks
+from tests.chaos.ledger import Run, Tick
 
 
 def ran(serial, start, end, answer="completed", pid=1):
@@ -62,3 +62,36 @@ def test_keys_and_limits():
     for kind, most, promise in ("limited", shape.AT_ONCE, "concurrency"), ("rated", shape.RATE_MAX, "rate"):
         for count, expected in (most, set()), (most + 1, {promise}):
             assert broken(kind, [ran(n, 1, 2) for n in range(count)], count=count, faults=faults) == expected
+
+
+def test_looser_limits_count_only_while_the_new_version_is_alone():
+    items = {serial: Item("limited", acknowledged=True) for serial in range(shape.AT_ONCE + 1)}
+    runs = [ran(serial, 5, 6) for serial in items]
+    assert list(check(items, runs, (), {}, loosened=[(4, 7)])) == []
+    assert [promise for promise, _ in check(items, runs, (), {}, loosened=[(1, 2)])] == ["concurrency"]
+
+
+def test_slow_work_neither_overlaps_its_retry_nor_is_done_again():
+    assert broken("slow", [ran(0, 1, 2, "retry"), ran(0, 3, 4)]) == set()
+    assert broken("slow", [ran(0, 1, 5, "released"), ran(0, 3, 4)]) == {"overlapped itself"}
+    assert broken("slow", [ran(0, 1, 2, "released"), ran(0, 3, 4)]) == {"ran twice"}
+
+
+def test_each_app_runs_only_its_own_jobs():
+    items = {0: Item("billing"), 1: Item("plain")}
+    assert list(check_apps(items, [ran(0, 1, 2, pid=9), ran(1, 1, 2)], {9})) == []
+    assert len(list(check_apps(items, [ran(0, 1, 2), ran(1, 1, 2, pid=9)], {9}))) == 2
+
+
+@pytest.mark.parametrize(
+    ("times", "faults", "expected"),
+    [
+        (range(20), [], set()),
+        ([*range(20), 4.1], [Fault("crash", 3, 5)], {"tick doubled"}),
+        (range(10), [], {"schedule silent"}),
+        (range(10), [Fault("crash", 10, 18)], set()),
+    ],
+)
+def test_a_schedule_runs_each_tick_once(times, faults, expected):
+    ticks = [Tick(shape.SHOP, at, at) for at in times] + [Tick(shape.BILLING, at, at) for at in range(20)]
+    assert {promise for promise, _ in check_ticks(ticks, faults, 0, 20)} == expected
