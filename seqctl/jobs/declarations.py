@@ -124,9 +124,6 @@ class JobTypes:
         """By type, then app."""
         return list(map(_record, self._db.rows(self._queries("types"))))
 
-    def all(self) -> dict[str, TypeRecord]:
-        return {record.type: record for record in self.records()}
-
     def of_job(self, queue: str, type: str) -> TypeRecord | None:
         return record_for(self.records(), queue, type)
 
@@ -138,7 +135,7 @@ class JobTypes:
         """The queues in which a worker has handled jobs."""
         return {queue for record in self.records() for queue in record.queues}
 
-    def limits(self, type: str, app: str = "default") -> Limits | None:
+    def limits(self, type: str, app: str) -> Limits | None:
         rows = self._db.rows(self._queries("limits", type=type, app=app))
         return next((read_limits(*row) for row in rows), None)
 

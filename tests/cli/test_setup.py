@@ -54,6 +54,7 @@ def test_redis_alone_does_messages_and_says_what_needs_a_database(seqctl, redis_
 def test_four_steps_to_a_first_job(seqctl):
     seqctl("init", "--app", "tasks:app")
     assert tomllib.loads(Path("seqctl.toml").read_text()) == {
+        "name": Path.cwd().name,
         "app": "tasks:app",
         "db_dsn": "sqlite:///seqctl.db",
     }

@@ -138,3 +138,16 @@ def test_one_stall_does_not_slow_the_scans_but_slow_scans_do():
     pacer.ran(6, 10)
     pacer.hurry()
     assert (pacer.next_at(eager=True), pacer.next_at()) == (26, 10 + MAX_PAUSE_S)
+
+
+@given(st.lists(st.builds(rate.RateLimit, st.integers(1, 50), st.integers(1, 5000)), min_size=1, max_size=3))
+def test_the_strictest_of_several_rates_keeps_within_each(rates):
+    combined = rate.strictest(rates)
+    bursts = [n * combined.per_ms for n in range(100)]  # as fast as it allows
+    for each in rates:
+        assert combined.max * sum(at < each.per_ms for at in bursts) <= each.max
+
+
+def test_a_rate_that_is_stricter_in_every_way_is_kept_as_it_is():
+    assert rate.strictest([rate.RateLimit(100, 60_000), rate.RateLimit(12, 60_000)]) == (12, 60_000)
+    assert rate.strictest([]) is None

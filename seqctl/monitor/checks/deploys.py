@@ -9,7 +9,7 @@ from seqctl.jobs.declarations import TypeRecord, record_for
 from seqctl.jobs.row import PENDING
 from seqctl.monitor.finding import Finding, listed
 from seqctl.monitor.overview import Overview
-from seqctl.monitor.types import TypeStatus, read_types
+from seqctl.monitor.types import TypeStatus
 from seqctl.policy.text import plural
 from seqctl.settings import UNNAMED
 from seqctl.stores import Stores
@@ -46,8 +46,7 @@ def misplaced(types: Sequence[TypeStatus], queue: str, type: str) -> Misplaced |
 
 
 def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
-    if overview.workers is not None:
-        types = read_types(stores, overview.workers)
+    if types := overview.types:
         yield from _left_behind(overview, types)
         yield from _split_keys(stores, overview, types)
         yield from _disagreeing(types)

@@ -27,9 +27,9 @@ def dsn(request):
         return request.getfixturevalue("sqlite_dsn")
     dsn, conn = request.getfixturevalue("jobs_database")
     tables = conn.execute("select tablename from pg_tables where schemaname = 'seqctl'").fetchall()
-    conn.execute(
-        "".join(f"delete from seqctl.{t};" for (t,) in tables if t not in ("schema_version", "store"))
-    )
+    single_rows = ("schema_version", "store", "history_rollup")
+    conn.execute("".join(f"delete from seqctl.{t};" for (t,) in tables if t not in single_rows))
+    conn.execute("update seqctl.history_rollup set taken_at = 0, runs = '[]'")
     return dsn
 
 
