@@ -51,3 +51,19 @@ def test_list_says_who_declares_what_and_remove_waits_for_the_workers_to_go(seqc
     assert "--of blog or --of shop" in seqctl("schedules", "remove", "tidy", code=2).err
     seqctl("schedules", "remove", "tidy", "--of", "shop")
     assert [each["app"] for each in seqctl("schedules", "list", "--json").json] == ["blog"]
+
+
+def test_a_deadly_schedule_kills_two_workers_and_no_more(seqctl, start):
+    def outcome():
+        [shown] = seqctl("schedules", "list", "--json").json
+        return shown["last_outcome"], shown["last_detail"]
+
+    Path("deadly").touch()
+    for _ in range(2):
+        assert start(100, "--lease", "1s").wait() == -9
+    survivor = start(100, "--lease", "1s")
+    survivor.await_logged("failed", 2)
+    assert outcome()[1].startswith("worker lost")
+    Path("deadly").unlink()
+    wait_for(lambda: outcome() == ("ok", None), 60)
+    assert survivor.stop() == 0
