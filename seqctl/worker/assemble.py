@@ -8,7 +8,7 @@ from uuid import uuid4
 from seqctl.client import Client
 from seqctl.jobs.network import Network, NetworkMonitor, Probe
 from seqctl.work.source import Source
-from seqctl.worker.children.origin import find_origin, is_under_test, refuse_worker_on_import
+from seqctl.worker.children.origin import Host, find_origin, is_under_test, refuse_worker_on_import
 from seqctl.worker.children.template import Template
 from seqctl.worker.children.uses import Children
 from seqctl.worker.completions import Completions
@@ -35,9 +35,7 @@ from seqctl.worker.watchdog import Watchdog
 from seqctl.worker.worker import Parts, Worker
 
 
-def assemble(
-    client: Client, monitor: NetworkMonitor | None, options: WorkerOptions, app: object = None
-) -> Worker:
+def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOptions, app: Host) -> Worker:
     """A worker for the handlers of the client's app."""
     refuse_worker_on_import()
     id, log, settings = uuid4().hex[:12], options.log, client.settings

@@ -48,7 +48,7 @@ class ExhaustedHooks:
         complete: Callable[[Attempt, Outcome], None],
         loop: HandlerLoop,
         fork_guard: ForkGuard,
-        executors: Mapping[str, Executor] = {},
+        executors: Mapping[str, Executor],
     ) -> None:
         self.running: dict[Attempt, _Hook] = {}
         self._complete = complete

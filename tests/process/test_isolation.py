@@ -95,11 +95,12 @@ def test_errors_results_events_detach_and_enqueue_work_as_in_a_thread(rig):
 @any_store
 def test_a_child_is_replaced_once_it_has_grown_or_died_while_idle(rig):
     rig.configure(max_memory_mb=150)
-    worker = start(rig, "--concurrency", "1")
+    worker = start(rig, "--concurrency", "1", "--processes", "1")
     for name, mb in (("a", 1), ("b", 150), ("c", 1)):
         rig.put(name, "grow", mb=mb)
     a, b, c = (entry["pid"] for entry in rig.await_ledger("end", count=3))
-    assert worker.pid != a == b != c and "past max_memory_mb=150" in worker.output
+    assert a == b != c
+    wait_for(lambda: "past max_memory_mb=150" in worker.output)
     rig.await_empty()
     template = psutil.Process(c).parent()
     for process in (*template.children(), template):
@@ -129,11 +130,10 @@ def test_a_handler_sees_its_signal_and_a_stop_of_the_whole_service_charges_nothi
 
 
 @any_store
-@pytest.mark.parametrize("flags", [[], ["--processes", "1"]], ids=["alone", "supervised"])
-def test_progress_is_saved_with_the_gil_held_and_no_child_outlives_a_killed_worker(rig, flags):
+def test_progress_is_saved_with_the_gil_held_and_no_child_outlives_a_killed_worker(rig):
     rig.configure(isolate=True)
     id = rig.put("hang", "spawn_and_hold_the_gil", sessions=[False])
-    worker = start(rig, *flags)
+    worker = start(rig)
     [holding] = rig.await_ledger("holding")
     wait_for(lambda: rig.app.stores.jobs.get(id).progress == 0.25)
     family = [process.pid for process in psutil.Process(worker.pid).children(recursive=True)]

@@ -35,7 +35,7 @@ class Rig:
             del self.held.attempts[one.row.id]
         self.held.attempts |= {one.row.id: one for one in claimed}
         self.dispatcher.dispatch(claimed, [one for one in claimed if one.row.interruptions >= 2])
-        self.dispatcher.after_poll(settled_some=bool(settled))
+        self.dispatcher.after_poll()
         return self.dispatcher.allow(WANTED)
 
     def start(self, attempts):

@@ -23,7 +23,7 @@ START_WITHIN_S = 300  # importing an app can be slow
 SLOW_AFTER_S = 0.01
 _TICK_S = 0.05
 _KILL_AFTER_S = 0.25  # for a handler to act on its signal
-_EXIT_WITHIN_S = 0.5
+EXIT_WITHIN_S = 0.5
 _STACK_WITHIN_S = 0.5
 
 
@@ -147,7 +147,7 @@ class Child:
             self._channel.close()
         report = select.poll()
         report.register(self._report, select.POLLIN)
-        if at_once or not report.poll(_EXIT_WITHIN_S * 1000):
+        if at_once or not report.poll(EXIT_WITHIN_S * 1000):
             self._kill()
         line = b""
         with suppress(OSError):

@@ -59,7 +59,7 @@ def is_under_test(client: Client) -> bool:
     return bool(client.stores.db and client.stores.db.clock)
 
 
-def find_origin(app: object, client: Client, options: WorkerOptions) -> Origin:
+def find_origin(app: Host, client: Client, options: WorkerOptions) -> Origin:
     """Raises NoChildError if the app cannot be imported again."""
     if client.stores.messages_are_private:
         raise NoChildError(
@@ -110,7 +110,7 @@ def _find_global(app: object, modules: dict[str, ModuleType]) -> tuple[str, str]
         if name != SCRIPT_ALIAS and issubclass(type(modules[name]), ModuleType):
             # Not vars(), which would make a lazy module load.
             for attribute, value in object.__getattribute__(modules[name], "__dict__").copy().items():
-                if value is app and app is not None:
+                if value is app:
                     return name, attribute
     raise NoChildError(
         "A child must import the app, and no module has it as a global variable. "

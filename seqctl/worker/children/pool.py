@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
 
-from seqctl.worker.children.child import SLOW_AFTER_S, Child
+from seqctl.worker.children.child import EXIT_WITHIN_S, SLOW_AFTER_S, Child
 from seqctl.worker.children.origin import NoChildError
 
 _CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -63,9 +63,11 @@ class Pool:
             self._start_lane(child)
 
     def close(self) -> None:
+        """Give the idle children a moment to exit by themselves."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._free, EXIT_WITHIN_S)
 
     def _grow(self) -> None:
         with suppress(RuntimeError):  # out of threads: the lanes that there are will get to the tasks
@@ -96,8 +98,8 @@ class Pool:
             self._set_slow(lane, monotonic() - began >= SLOW_AFTER_S)
             with self._changed:
                 self._free += 1
-        self._leave(lane, was_free=True)
         child.close()
+        self._leave(lane, was_free=True)
 
     def _take(self) -> Task | None:
         with self._changed:
@@ -127,5 +129,7 @@ class Pool:
             self._lanes -= 1
             self._quick -= not lane.slow
             self._free -= was_free
-            if not self._closed:
+            if self._closed:
+                self._changed.notify_all()
+            else:
                 self._grow()

@@ -14,6 +14,7 @@ from functools import cached_property
 from multiprocessing.connection import Connection
 
 from seqctl.handlers.guardian import Guardian, kill_group
+from seqctl.policy.outcomes import describe
 from seqctl.worker.children import wire
 from seqctl.worker.children.child import START_WITHIN_S, Child
 from seqctl.worker.children.origin import NoChildError, Origin
@@ -33,11 +34,9 @@ class Template:
 
     def __init__(self, find_origin: Callable[[], Origin]) -> None:
         self._find_origin = find_origin
-        # As they are now, since a handler may change them.
-        self._folder, self._path = (
-            os.path.abspath(os.curdir) if os.path.exists(os.curdir) else None,
-            sys.path[:],
-        )
+        self._path, self._folder = sys.path[:], None  # as they are now, since a handler may change them
+        with suppress(OSError):  # the folder has been deleted
+            self._folder = os.getcwd()
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
@@ -56,8 +55,10 @@ class Template:
             with self._lock:
                 child = self._fork()
             child.wait_until_ready()
-        except OSError as error:
-            raise NoChildError(f"A child process could not be started: {error.strerror or error}.") from None
+        except NoChildError:
+            raise
+        except Exception as error:
+            raise NoChildError(f"A child process could not be started: {describe(error)}") from None
         return child
 
     def _fork(self) -> Child:
