@@ -94,7 +94,13 @@ def _queues(overview: Overview, trends: Trends | None) -> Iterator[Line]:
 
 def _causes(causes: Causes, now: int) -> Iterator[Line]:
     rows: list[list[output.Span]] = [
-        [(group.cause, output.COMMAND), state, f"{group.count:,}", views.relative(group.last_at, now), error]
+        [
+            (group.cause, output.COMMAND),
+            state,
+            f"{group.count:,}",
+            views.relative(min(group.last_at, now), now),
+            error,
+        ]
         for _, state, group, error in causes.top[:_MOST_ROWS]
     ]
     headers = ["CAUSE", "STATE", "COUNT", "LAST", "LAST ERROR"]

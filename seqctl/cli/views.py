@@ -87,12 +87,12 @@ def _queue_cells(row: QueueRow) -> dict[str, Span]:
 
 def queues(rows: Sequence[QueueRow], trends: Mapping[Any, Trend] | None = None) -> Iterator[Line]:
     """A narrow terminal gives up the columns that say least."""
-    length = 30 if (output.width() or 200) >= 160 else 8
+    length = 30 if (output.width() or 200) >= 160 else 6
     cells = [
         _queue_cells(row) | (_trend_cells(row, trends[row.key], length) if trends else {}) for row in rows
     ]
     headers = list(cells[0] if cells else _queue_cells(QueueRow("", "jobs")))
-    spare = ["DELAYED", "KIND", "READY", "ACTIVE", "ERRORS", "TREND", "IN/S"]
+    spare = ["DELAYED", "KIND", "READY", "ACTIVE", "ERRORS", "IN/S", "TREND"]
     if len({row.queue for row in rows}) < len(rows):  # only the kind tells two rows apart
         spare.append(spare.pop(1))
     right = [header for header in headers if header not in ("QUEUE", "KIND", "TREND")]

@@ -12,6 +12,7 @@ from seqctl.stores import Stores
 SAMPLE = 2000
 _TOP = 3  # of each kind of failure
 _FEWEST_OF_A_QUEUE = 20
+_MOST_LOOKUPS = 5
 _AGES_MS = (3_600_000, 86_400_000)
 
 
@@ -57,8 +58,17 @@ def read_causes(stores: Stores, overview: Overview) -> Causes:
         add("jobs", "jobs", "failed", "failed job", total, newest)
     if total := overview.gave_up("messages"):
         add("messages", "dead", "dead", "dead letter", total, stores.driver.dead.newest(SAMPLE))
+    _add_missing_errors(stores, overview, causes.last_errors)
     causes.top.sort(key=lambda cause: rank(cause.group))
     return causes
+
+
+def _add_missing_errors(stores: Stores, overview: Overview, errors: dict[tuple[str, str, str], str]) -> None:
+    """A flood of one type's failures can fill the sample, and leave out every other type's."""
+    missing = [c for c in overview.job_counts if c.retrying and ("jobs", c.queue, c.type) not in errors]
+    for count in sorted(missing, key=lambda count: -count.retrying)[:_MOST_LOOKUPS]:
+        for job in stores.jobs.newest_failures(Scope(None, count.queue, count.type, "retrying"), 1):
+            errors["jobs", job.queue, job.type] = job.error or ""
 
 
 def _retrying(stores: Stores, overview: Overview) -> Iterator[Record]:

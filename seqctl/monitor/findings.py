@@ -31,16 +31,18 @@ class Diagnosis(NamedTuple):
 
 
 class Examiner:
-    """Keep one for a live view: it reads the causes again only every few seconds."""
+    """Keep one for a live view: it reads the causes again only every few seconds, or when another queue has some."""
 
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
         self._causes = Causes([], [], {})
         self._stale_at = 0.0
+        self._troubled: object = None
 
     def examine(self, overview: Overview) -> Diagnosis:
-        if time.monotonic() >= self._stale_at or not self._causes.top:
-            self._causes = read_causes(self._stores, overview)
+        troubled = {(row.key, bool(row.seen_retrying), bool(row.gave_up)) for row in overview.queues}
+        if time.monotonic() >= self._stale_at or troubled != self._troubled:
+            self._causes, self._troubled = read_causes(self._stores, overview), troubled
             self._stale_at = time.monotonic() + _RESAMPLE_S
         found = [
             *(finding for topic in _TOPICS for finding in topic.findings(self._stores, overview)),

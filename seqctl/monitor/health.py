@@ -1,13 +1,15 @@
 """The health document, in open-sequence's shape, and the verdict that `seqctl health` draws from it."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from seqctl.monitor.checks.open_sequence import scheduler_findings
 from seqctl.monitor.checks.waiting import BEHIND_AFTER_MS, is_abandoned, unserved
 from seqctl.monitor.finding import Finding, listed
 from seqctl.monitor.overview import Overview
 from seqctl.policy.text import plural
-from seqctl.policy.units import format_duration, format_time
+from seqctl.policy.units import format_duration, format_time, parse_time
 
 KEY_PATH = "/v1/engine/health"
 TOKEN_PATH = "/v1/admin/engine/health"
@@ -67,6 +69,9 @@ def _inferred(health: dict[str, Any]) -> Iterator[Finding]:
     flags = health.get("flags") or {}
     if health.get("paused") or flags.get("global") is False:
         yield Finding("paused", "open-sequence is paused, so it plans and sends nothing.", None, "critical")
+    if "workers" not in health:  # seqctl 0.1.0 sends that key, and its own schedules as jobs
+        runs = {job: at and parse_time(at) for job, at in health["jobs"].items()}
+        yield from scheduler_findings(runs, time.time_ns() // 1000)
     late = [row["queue"] for row in health["queues"] if (row["oldestMs"] or 0) > BEHIND_AFTER_MS]
     if late := [queue for queue in late if queue in health.get("unknown_workers", late)]:
         text = f"Work has waited over a minute in {listed(late)}. Its workers are down or behind."

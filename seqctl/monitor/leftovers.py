@@ -15,6 +15,6 @@ def left_waiting(stores: Stores, only: Collection[str] | None) -> str:
     for row in (row for row in overview.queues if row.ready):
         types = ", ".join(sorted({count.type for count in overview.due_jobs(row)})[:3])
         note = " (paused)" if row.pause else f" ({types})" if types else ""
-        parts.append(f"{plural(row.ready, row.kind[:-1])} in {row.queue}{note}")
+        parts.append(row.describe(row.ready) + note)
     more = len(parts) - _MOST_QUEUES
     return ", ".join(parts[:_MOST_QUEUES]) + f" and more in {plural(more, 'queue')}" * (more > 0)

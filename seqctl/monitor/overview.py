@@ -12,6 +12,7 @@ from seqctl.monitor.open_sequence import OpenSequence
 from seqctl.monitor.recent import Recent, read_recent
 from seqctl.monitor.types import TypeStatus, read_types
 from seqctl.policy.consumers import BUILT_IN_QUEUES
+from seqctl.policy.text import plural
 from seqctl.policy.units import format_time
 from seqctl.schedules.store import ScheduleRecord, ScheduleStore
 from seqctl.stores import Stores
@@ -51,6 +52,10 @@ class QueueRow:
     def failure_share(self) -> float | None:
         """Of recent attempts. None if there is none on record."""
         return self.failures / self.attempts if self.attempts else None
+
+    def describe(self, count: int, type: str | None = None) -> str:
+        """Some of its work, such as `3 jobs of type charge in default`."""
+        return f"{plural(count, self.kind[:-1])}{f' of type {type}' if type else ''} in {self.queue}"
 
     def pause_text(self, now: int) -> str:
         return self.pause.describe(self.queue, now) if self.pause else ""

@@ -54,6 +54,6 @@ def fetch(url: str, settings: Settings, announce: Callable[[str], None]) -> dict
         raise failure(f"{target} answered HTTP {error.code}. Check the server and its store.") from None
     except (OSError, HTTPException) as error:
         raise UnreachableError(f"Cannot reach {target}: {getattr(error, 'reason', error)}.") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (InvalidInputError, ValueError, LookupError, TypeError, AttributeError):
         raise SeqctlError(f"{target} did not answer with a health document. Check the URL.") from None
     return health

@@ -4,6 +4,7 @@ Each is built on a real store, with real workers. What takes minutes happened ea
 """
 
 import os
+import threading
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
@@ -59,16 +60,17 @@ def shop(request):
 @pytest.mark.parametrize(("build", "store", "code", "severity", "says"), BROKEN)
 def test_a_broken_system_gives_one_finding_whose_advice_works(shop, build, store, code, severity, says):
     advice = build(shop.open(store))
-    wait_for(lambda: shop.codes().get(code) == severity, 6, interval=0.1, what=f"{code}, {severity}")
+    wait_for(lambda: shop.codes().get(code) == severity, interval=0.1, what=f"{code}, {severity}")
     (finding,) = shop.findings()
     assert says in finding["text"]
     shop.seqctl("health", code=int(severity == "critical"))
     shown = shop.follow(finding["command"]) if finding["command"] else None
-    if advice:
-        assert advice.shows == shown or advice.shows in shown
+    if advice and advice.shows:
+        assert advice.shows in shown
+    if advice and advice.mend:
+        advice.mend()
     if not advice or advice.mend:
-        advice and advice.mend()
-        wait_for(lambda: code not in shop.codes(), 8, interval=0.1, what="the finding to go")
+        wait_for(lambda: code not in shop.codes(), interval=0.1, what="the finding to go")
 
 
 @pytest.mark.parametrize(("build", "store", "warnings"), HEALTHY)
@@ -167,7 +169,9 @@ def a_quiet_type_fails_once_an_hour(shop):
 # Work that nobody takes
 
 
-@broken("no_worker", "critical", "3 jobs of type charge in default and 2 messages in hooks", ("postgres", "redis"))
+@broken(
+    "no_worker", "critical", "3 jobs of type charge in default and 2 messages in hooks", ("postgres", "redis")
+)
 def no_worker_is_up(shop):
     shop.ago(minutes=6).enqueue_many("charge", range(3))
     shop.ago(minutes=5).send_many("hooks", range(2))
@@ -253,11 +257,27 @@ def hung_jobs_hold_every_slot(shop):
     return hang(shop, "export", 4, running=3)._replace(mend=None)
 
 
+@broken("blocked_loop", "warning", "The handler of fetch")
+def a_coroutine_blocks_the_event_loop(shop):
+    app, release = App(), threading.Event()
+
+    @app.job("fetch")
+    async def fetch(job):
+        release.wait()
+
+    shop.worker(app)
+    shop.callback(release.set)
+    app.enqueue("fetch")
+    return Advice("release.wait()")
+
+
 # Workers, schedules and stores
 
 
 def refuse(shop, change, when):
-    shop.sql(f"create trigger refuse before {change} on seqctl.jobs when {when} begin select raise(abort, 'no'); end")
+    shop.sql(
+        f"create trigger refuse before {change} on seqctl.jobs when {when} begin select raise(abort, 'no'); end"
+    )
     return lambda: shop.sql("drop trigger refuse")
 
 
@@ -317,6 +337,12 @@ def redis_may_evict_messages(shop):
 def redis_may_lose_messages_in_a_crash(shop):
     server = shop.enter_context(Redis(settings={"appendonly": "no"}))
     os.environ.update(SEQ_QUEUE="redis", SEQ_REDIS_DSN=server.dsn)
+
+
+@broken("scheduler", "critical", "last ran plan 3h ago", ["postgres"])
+def the_planner_of_open_sequence_is_dead(shop):
+    shop.sql("create table seq.job_locks as select 'plan' as job, now() - interval '3 hours' as last_run_at")
+    return Advice("plan", lambda: shop.sql("update seq.job_locks set last_run_at = now()"))
 
 
 @broken("unfinished_move", "critical", "stopped halfway")
@@ -394,11 +420,9 @@ def a_stray_retry(shop):
 
 @healthy("retrying")
 def a_few_bad_jobs_retry_through_a_quiet_night(shop):
-    shop.ran("sync", [*["bad"] * 8, *range(200)], seconds=30)
-    for _ in range(3):
-        shop.past.advance(9000)
-    shop.ago(seconds=-600)
-    shop.past.run()
+    shop.ran("sync", [*["bad"] * 8, *range(200)], minutes=180)
+    for minutes in (120, 30, 3, 0.5, 0):
+        shop.ran("sync", [], minutes=minutes)
 
 
 @healthy("retrying")

@@ -2,6 +2,7 @@ import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -14,6 +15,7 @@ from seqctl.monitor.health import Thresholds, problems
 from seqctl.monitor.server import Server
 from seqctl.policy.units import format_time
 from seqctl.testing import Harness
+from seqctl.worker.log import Log
 from seqctl.worker.registry import Report, Tally, WorkerRegistry
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
@@ -128,6 +130,42 @@ def test_a_type_that_nobody_handles_is_unhealthy_although_its_queue_has_a_worker
             "w", Report(tallies=[Tally("jobs", type, "default")]), draining=False
         )
         seqctl("health", code=code)
+
+
+def test_thresholds_and_a_url_do_not_hide_a_critical_finding(seqctl, lite):
+    lite.job("charge", base_delay_ms=60_000)(lambda job: 1 / 0)
+    lite.enqueue_many("charge", range(10))
+    lite.run(burst=True, log=Log())
+    for source in ([], ["--url", serve(lite)]):
+        for limits in ([], ["--max-age", "1h", "--max-dead", 0, "--min-workers", 0]):
+            assert "charge in default is failing" in seqctl("health", *source, *limits, code=1).out
+
+
+@pytest.mark.parametrize(
+    ("data", "code", "says"),
+    [
+        ({"paused": False, "disabled_channels": []}, 0, "Healthy"),
+        ({"paused": True, "disabled_channels": []}, 1, "is paused"),
+        ({"paused": False, "disabled_channels": ["email"]}, 0, "switched off email"),
+        ({"paused": False, "flags": {"global": True, "channel:sms": False}}, 0, "switched off sms"),
+        ({"paused": False, "jobs": {"plan": "2026-01-01T00:00:00.000Z"}}, 1, "last ran plan"),
+        ({"jobs": {"plan": "soon"}}, 1, "did not answer with a health document"),
+    ],
+)
+def test_the_answer_of_open_sequence_is_judged_in_full(seqctl, data, code, says):
+    class OpenSequence(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(
+                json.dumps({"success": True, "data": {"queues": [], "jobs": {}} | data}).encode()
+            )
+
+    with HTTPServer(("127.0.0.1", 0), OpenSequence) as server, ThreadPoolExecutor(1) as pool:
+        server.timeout = 30
+        pool.submit(server.handle_request)
+        result = seqctl("health", "--url", f"127.0.0.1:{server.server_port}", code=code)
+    assert says in result.out + result.err
 
 
 def test_a_closed_pipe_does_not_hide_a_failure(lite, spawn):

@@ -1,6 +1,8 @@
 """Commands that may only look, or that cannot see everything, say so."""
 
 import os
+import re
+from contextlib import closing
 from pathlib import Path
 
 import psycopg
@@ -8,6 +10,10 @@ import pytest
 
 from seqctl import App
 from seqctl.messages.redis.client import LOOKING_ACL
+from seqctl.monitor import metrics
+from seqctl.monitor.overview import read_overview
+from seqctl.monitor.trends import Trends
+from seqctl.worker.log import Log
 from tests.support.servers import Redis
 
 LOOKING = ("status", "queues stats", "queues peek seq_email", "dead list", "dead causes", "dead export")
@@ -38,7 +44,7 @@ def owner(seqctl, postgres_dsn):
 
 
 def test_a_read_only_role_on_an_open_sequence_database(seqctl, owner):
-    assert seqctl("health", "--json").json["jobs"] == {"plan": "2026-01-01T00:00:00.000Z", "reap": None}
+    assert seqctl("health", "--json", code=1).json["jobs"] == {"plan": "2026-01-01T00:00:00.000Z", "reap": None}
     for command in LOOKING:
         assert "seq_email" in seqctl(*command.split(), "--json").out
     assert "no_worker" not in seqctl("status", "--json").out  # its own workers are not on our record
@@ -51,10 +57,49 @@ def test_a_read_only_role_on_an_open_sequence_database(seqctl, owner):
 def test_a_stalled_open_sequence_is_not_healthy(seqctl, owner):
     owner.execute("update seq.queue_messages set visible_at = now() - interval '20 minutes'")
     assert "down or behind" in seqctl("health", code=1).out
-    seqctl("health", "--max-age", "1h")
-    assert "scheduler last ran" in seqctl("status").out
+    assert "scheduler last ran" in seqctl("health", "--max-age", "1h", code=1).out
     owner.execute("update seq.job_locks set last_run_at = now()")
-    assert "scheduler last ran" not in seqctl("status").out
+    seqctl("health", "--max-age", "1h")
+    seqctl("health", code=1)
+
+
+def test_what_open_sequence_may_hold_is_unknown_and_not_zero(seqctl, owner, postgres_dsn):
+    os.environ["SEQ_DB_DSN"] = postgres_dsn
+    with closing(App()) as app:
+        app.stores.prepare()
+        app.send("seq_sms", 1, delay_ms=60_000)
+        owner.execute(  # as its worker reads a message
+            "update seq.queue_messages set read_ct = 1, visible_at = now() + '2m' where queue = 'seq_email'"
+        )
+        overview, trends = read_overview(app.stores), Trends()
+    status = seqctl("status", "--json").json
+    counts = {row["queue"]: (row["active"], row["delayed"], row["retrying"]) for row in status["queues"]}
+    assert (counts["seq_email"], counts["seq_sms"]) == ((None, None, None), (0, 1, 0))
+    assert status["workers"] is seqctl("health", "--json", code=1).json["workers"] is None
+    assert re.search(r"seq_email +messages +1 +0( +\?){4} ", seqctl("queues", "stats").out)
+    served = metrics.render(overview, [], {}).decode()
+    assert "seqctl_workers" not in served
+    assert 'seqctl_queue_retrying{kind="messages",queue="seq_email"}' not in served
+    for second in range(2):
+        trends.add(overview, second)
+    assert trends["seq_email", "messages"].out_per_s is None
+
+
+def test_the_health_document_has_its_switches_and_its_own_times(seqctl, owner, postgres_dsn):
+    os.environ["SEQ_DB_DSN"] = postgres_dsn
+    assert seqctl("health", "--json", code=1).json["paused"] is None
+    owner.execute(
+        """create table seq.flags (key text, value boolean);
+        insert into seq.flags values ('global', false), ('channel:sms', false), ('channel:email', true)"""
+    )
+    app = App()
+    app.schedule("plan", every_ms=60_000)(lambda: None)
+    app.run(burst=True, log=Log())
+    app.close()
+    health = seqctl("health", "--json", code=1).json
+    assert (health["paused"], health["disabled_channels"]) == (True, ["sms"])
+    assert health["flags"] == {"global": False, "channel:sms": False, "channel:email": True}
+    assert health["jobs"]["plan"] == "2026-01-01T00:00:00.000Z"
 
 
 def test_our_tables_do_not_lock_out_a_role_that_was_there_before(seqctl, owner, postgres_dsn):

@@ -1,14 +1,23 @@
+import fcntl
 import json
+import os
+import pty
+import re
 import signal
+import struct
+import termios
 
 import pytest
 
-from seqctl import App
+from seqctl import App, Rate
+from seqctl.cli import output, views
 from seqctl.monitor import causes, findings
-from seqctl.monitor.overview import Overview, QueueRow
-from seqctl.monitor.trends import Trends
+from seqctl.monitor.overview import Overview, QueueRow, read_overview
+from seqctl.monitor.trends import Trend, Trends
 from seqctl.testing import Harness
+from seqctl.worker.log import Log
 from seqctl.worker.registry import Report, Slots, Tally, WorkerRecord, WorkerRegistry
+from tests.support.letters import bury
 from tests.support.servers import Redis
 
 
@@ -79,6 +88,90 @@ def test_old_detached_jobs_and_overdue_schedules(seqctl, yesterday):
     assert found(seqctl).keys() == {"detached", "overdue"}
 
 
+def test_tonights_cause_comes_before_a_commoner_one_of_last_week(seqctl, app, monkeypatch):
+    with Harness(
+        App(), **{name: getattr(app.settings, name) for name in ("db_dsn", "backend", "redis_dsn")}
+    ) as past:
+        past.clock.advance(-9 * 86_400_000)
+        bury(past.app.driver, "a", range(40), "HTTP 410")
+    bury(app.driver, "z", range(10), "HTTP 503")
+    for sample in (2000, 20):
+        monkeypatch.setattr(causes, "SAMPLE", sample)
+        shown = seqctl("status", "--json").json["causes"]
+        assert [cause["last_error"] for cause in shown] == ["HTTP 503", "HTTP 410"]
+
+
+def test_a_flood_of_one_error_does_not_hide_another_types(seqctl, lite, monkeypatch):
+    monkeypatch.setattr(causes, "SAMPLE", 10)
+    for type, handler in (("rare", lambda job: {}["key"]), ("flood", lambda job: 1 / 0)):
+        lite.job(type, base_delay_ms=60_000)(handler)
+        lite.enqueue_many(type, range(20))
+        lite.run(burst=True, log=Log())
+    texts = sorted(finding["text"] for finding in seqctl("status", "--json").json["findings"])
+    assert ["ZeroDivisionError" in texts[0], "KeyError" in texts[1]] == [True, True]
+    (row,) = seqctl("queues", "stats", "default", "--json").json
+    assert (row["retrying"], row["failure_share"]) == (40, 1)
+
+
+def test_findings_come_first_worst_first_and_once_for_fifty_queues(seqctl, lite, yesterday):
+    bury(lite.driver, "q0", [1])
+    for number in range(50):
+        yesterday.app.send(f"q{number}", 1)
+    heading, first, _, second, *_ = seqctl("status").out.splitlines()
+    assert heading == "2 findings, 1 critical:"
+    assert re.match(
+        r"\* Critical: No live worker.* and 47 more\. Since [-\d]+ [:\d]+ UTC \(24h ago\)\.$", first
+    )
+    assert second == "* Warning: 1 dead letter to decide on."
+
+
+def test_a_small_screen_keeps_the_findings_and_marks_what_it_cut(lite, yesterday, spawn):
+    for number in range(12):
+        yesterday.app.send(f"a_queue_with_a_long_name_{number % 3}", 1)
+        bury(
+            lite.driver,
+            "q",
+            [1],
+            f"{'xyz'[number % 3]}.HTTPStatusError: the upstream server replied 50{number % 3}",
+        )
+        pretend_worker(lite, "messages", f"w{number}", "other", 0)
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    terminal = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    spawn("status", "--watch", env=os.environ | {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}, **terminal)
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as screen:
+        shown = b""
+        while b"to see them" not in shown:
+            shown += screen.read(65536)
+    frame = next(part for part in shown.decode(errors="ignore").split("\x1b[H") if "to see them" in part)
+    lines = re.sub(r"\x1b\[[0-9;?]*\w", "", frame).splitlines()
+    assert (len(lines), max(map(len, lines))) == (24, 80)
+    assert lines[2].startswith("* Critical:")
+    assert "more lines" in lines[-1]
+    assert any(line.startswith("QUEUE") and "RETRYING" in line for line in lines)
+    assert any("…502" in line for line in lines)
+
+
+def test_drains_heeds_a_rate_limit_that_quicker_types_would_hide(lite):
+    lite.job("limited", rate=Rate(max=1, per_ms=1000))(print)
+    lite.run(burst=True, log=Log())
+    lite.enqueue_many("limited", range(3000))
+    quick, trends = lite.enqueue_many("quick", range(300)), Trends()
+    for second in range(2):
+        lite.stores.job_store().remove([int(id) for id in quick[: 100 * second]], ["ready"])
+        trends.add(read_overview(lite.stores), second)
+    assert trends["default", "jobs"].drains_in_ms == 3_000_000
+
+
+@pytest.mark.parametrize(
+    ("depths", "drawn"), [([1000, 990, 970], "███"), ([1000, 570, 1, 0], "█▅▂▁"), ([0], "▁")]
+)
+def test_a_trend_is_drawn_from_zero(depths, drawn):
+    _, row = views.queues([QueueRow("q", "jobs")], {("q", "jobs"): Trend(depths)})
+    assert output.plain(row).endswith(f" {drawn}")
+
+
 def test_rates_come_from_depth_and_from_what_workers_finished():
     def trend(depths, finished):
         trends = Trends()
@@ -91,7 +184,7 @@ def test_rates_come_from_depth_and_from_what_workers_finished():
 
     assert trend([100, 90, 80], [500, 530, 560]) == (20, 30, 8000, False)
     assert trend(range(0, 60, 10), range(0, 30, 5)) == (15, 5, None, True)
-    assert trend([50, 40], [0, 0]) == (0, 10, 4000, False)  # someone else's workers
+    assert trend([50, 40], [0, 0]) == (0, 10, 4000, False)  # purged, or between two reports
 
 
 @pytest.mark.parametrize("command", [["status"], ["queues", "stats"]])

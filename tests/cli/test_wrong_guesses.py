@@ -6,6 +6,8 @@ import pytest
 import typer
 
 from seqctl.cli.main import root
+from seqctl.errors import InvalidInputError
+from seqctl.worker.log import Log
 
 
 @pytest.mark.parametrize(
@@ -36,6 +38,27 @@ def test_help_shows_no_python_types_or_algebra(seqctl):
     for path in every_command(typer.main.get_command(root)):
         assert not re.search(r"<\w[^ ]*>|x[<>]=", seqctl(*path, "--help").out), path
     assert "1 to 10000" in seqctl("queues", "peek", "--help").out
+
+
+@pytest.mark.parametrize("force", [[], ["--force"]])
+def test_pausing_a_type_or_a_schedule_is_refused_with_a_command_that_works(seqctl, lite, force):
+    lite.job("charge", queue="billing")(print)
+    lite.schedule("tidy", every_ms=60_000)(print)
+    lite.run(burst=True, log=Log())
+    assert "is a schedule" in seqctl("queues", "pause", "tidy", *force, code=2).err
+    advice = seqctl("queues", "pause", "charge", *force, code=2).err.rpartition(": seqctl ")[2]
+    assert "paused" not in seqctl("status").out
+    seqctl(*advice.split())
+    id = lite.enqueue("charge")
+    lite.run(burst=True, log=Log())
+    assert seqctl("jobs", "show", id, "--json").json["state"] == "pending"
+
+
+def test_an_option_that_only_ends_like_another_is_not_taken_for_it(lite):
+    with pytest.raises(InvalidInputError, match=r"'rate_key'\. Known"):
+        lite.enqueue("t", rate_key="acme")
+    with pytest.raises(InvalidInputError, match="Did you mean 'ttl_ms'"):
+        lite.enqueue("t", ttl=5)
 
 
 def test_a_command_that_missed_a_pending_job_says_how_to_reach_it(seqctl, lite):

@@ -35,8 +35,12 @@ class _Handler:
     error: str = ""
 
     @property
+    def type(self) -> str | None:
+        return self.name if self.row.kind == "jobs" else None
+
+    @property
     def label(self) -> str:
-        return self.name if self.row.kind == "messages" else f"{self.name} in {self.row.queue}"
+        return f"{self.type} in {self.row.queue}" if self.type else self.name
 
     @property
     def since(self) -> int | None:
@@ -49,7 +53,7 @@ def findings(overview: Overview, causes: Causes) -> Iterator[Finding]:
     for alike in _by_cause(failing):
         yield _failing(alike)
     if retrying := [handler for handler in handlers if handler.retrying and handler not in failing]:
-        text = f"{_left(retrying, gave_up=False)} after a failure: {listed(h.label for h in retrying)}."
+        text = f"Retrying after a failure: {listed(h.row.describe(h.retrying, h.type) for h in retrying)}."
         yield Finding("retrying", text + _last_error(retrying), _command(retrying), queues=_queues(retrying))
     for kind, of, noun in (("messages", "dead", "dead letter"), ("jobs", "jobs", "failed job")):
         if gave_up := [h for h in handlers if h.gave_up and h.row.kind == kind and h not in failing]:
@@ -128,7 +132,7 @@ def _failing(handlers: Sequence[_Handler]) -> Finding:
         failures, total = sum(c.failures for c in counts), sum(c.attempts for c in counts)
         evidence = f"{failures:,} of the last {total:,} attempts failed"
     text = f"{listed(h.label for h in handlers)} {'is' if len(handlers) == 1 else 'are'} failing: {evidence}."
-    text += f" {left}." if (left := _left(handlers, gave_up=True)) else ""
+    text += f" {left}." if (left := _left(handlers)) else ""
     return Finding(
         "failing",
         text + _last_error(handlers),
@@ -140,8 +144,8 @@ def _failing(handlers: Sequence[_Handler]) -> Finding:
     )
 
 
-def _left(handlers: Sequence[_Handler], *, gave_up: bool) -> str:
-    retrying, failed = sum(h.retrying for h in handlers), sum(h.gave_up for h in handlers) * gave_up
+def _left(handlers: Sequence[_Handler]) -> str:
+    retrying, failed = sum(h.retrying for h in handlers), sum(h.gave_up for h in handlers)
     parts = [f"{retrying:,} {'is' if retrying == 1 else 'are'} retrying"] * bool(retrying)
     return " and ".join(parts + [f"{failed:,} gave up"] * bool(failed))
 

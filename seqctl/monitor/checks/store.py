@@ -17,8 +17,8 @@ def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
     # A check that cannot see the work must not pass for a healthy one.
     for why in overview.unseen:
         yield Finding("unseen", f"The queues cannot be checked in full. {why}", severity="critical")
-    for warning in stores.driver.warnings():
-        yield Finding(stores.backend, warning[0], warning[1], "critical" if any(warning[2:]) else "warning")
+    for text, command, critical in stores.driver.warnings():
+        yield Finding(stores.backend, text, command, "critical" if critical else "warning")
     yield from _old_transaction(stores, overview)
     yield from _unfinished_moves(stores)
 

@@ -26,8 +26,7 @@ class Waiting(NamedTuple):
     type: str | None = None  # None for all that is ready in the queue
 
     def __str__(self) -> str:
-        of_type = f" of type {self.type}" if self.type else ""
-        return f"{plural(self.count, self.row.kind[:-1])}{of_type} in {self.row.queue}"
+        return self.row.describe(self.count, self.type)
 
 
 def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
