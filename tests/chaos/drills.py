@@ -59,7 +59,7 @@ class Operator(ExitStack):
         items = self._arena.producers.register("from a file", [None] * shape.LOT)
         path = self._new_path()
         path.write_text("".join(json.dumps({"n": serial, "kind": "plain"}) + "\n" for serial in items))
-        words = ["jobs", "add"] if job else ["queues", "send"]
+        words = ["jobs", "add", "-q", "default"] if job else ["queues", "send"]
 
         def was_midway(ending):
             earlier = re.search(r"(\d+) of them by another run", ending.stderr)
