@@ -6,6 +6,7 @@ from shlex import quote
 from seqctl.messages.dead import DeadLetter
 from seqctl.messages.driver import Stored
 from seqctl.messages.notes import Note
+from seqctl.monitor.checks import overruns
 from seqctl.monitor.finding import Finding
 from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_duration, format_time
@@ -63,9 +64,10 @@ class MessageReport:
 
     def reasons(self) -> list[Finding]:
         message, state = self.message, self.state
-        if state == "active":
+        overrun = overruns.reason(self._workers, "messages", message.id) if message.due_in_us > 0 else None
+        if state == "active" and not overrun:
             return [Finding("running", f"It is being handled, by {self._who()}.")]
-        found = [self._hidden(state)] if message.due_in_us > 0 else []
+        found = [overrun or self._hidden(state)] if message.due_in_us > 0 else []
         if self.pause:
             text = f"The queue {self.pause.describe(message.queue, message.seen_at)}"
             found.append(Finding("paused", text, f"seqctl queues resume {quote(message.queue)}"))

@@ -13,10 +13,11 @@ from tests.support.servers.base import reserve_port
 from tests.support.waiting import wait_for
 
 TASKS = """
-import os, time
+import time
 from seqctl import App
 app = App()
 app.consumer("q", concurrency=1)(lambda message: time.sleep(60))
+app.consumer("slow", timeout_ms=50)(lambda message: time.sleep(60))
 """
 
 
@@ -93,11 +94,14 @@ def test_why_tells_a_running_message_from_a_lost_one_and_one_that_waits_for_a_sl
 ):
     (tmp_path / "tasks.py").write_text(TASKS)
     running, waiting, unhandled = lite.send("q"), lite.send("q"), lite.send("other")
+    slow = lite.send("slow")
     worker = spawn("worker", "--app", "tasks:app")
     wait_for(lambda: why(seqctl, running)[0] == "active", interval=0.1)
     assert f"worker {worker.pid} on" in seqctl("queues", "why", running).out
     assert list(why(seqctl, waiting)[1]) == ["slots_full"]
     assert list(why(seqctl, unhandled)[1]) == ["no_handler"]
+    wait_for(lambda: list(why(seqctl, slow)[1]) == ["overrun"], interval=0.1)
+    assert "timed out" in seqctl("queues", "show", slow).out
     worker.kill()
     monkeypatch.setattr("seqctl.worker.registry.LOST_AFTER_MS", -1)
     state, reasons = why(seqctl, running)
