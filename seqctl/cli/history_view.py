@@ -148,7 +148,9 @@ class HistoryView:
             "CHANGE is in completions, from the day before.": compared,
             "A blank is a time with no attempts.": len(summary.whole.steps) < len(summary.period.starts),
         }
-        yield from ((line, DIM) for note, applies in notes.items() if applies for line in output.wrapped(note))
+        yield from (
+            (line, DIM) for note, applies in notes.items() if applies for line in output.wrapped(note)
+        )
 
     def _change(self, timeline: Timeline, before: Summary, earlier: Timeline | None) -> Span:
         if not (earlier and earlier.total.completed):

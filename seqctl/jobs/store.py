@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import starmap
+from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 import msgspec
@@ -104,8 +104,9 @@ class JobStore:
         lock, elect = (self._for_keys(keys, "lock_keys"), self._for_keys(keys, "elect")) if keys else ((), ())
         _, _, written, elected, rows_after = self.db.run_groups(lock, before, writes, elect, after)
         refused: list[Settlement] = []
-        if sum(map(len, written)) < len(settlements):
-            changed = {id for rows in written for (id,) in rows}
+        ids = ",".join(chain.from_iterable(chain.from_iterable(written)))  # a row may hold several
+        if ids.count(",") + bool(ids) < len(settlements):
+            changed = set(ids.split(","))
             refused = [settlement for settlement in settlements if settlement.row.id not in changed]
             settlements = [settlement for settlement in settlements if settlement.row.id in changed]
         self.events.emit_settled(settlements)

@@ -4,20 +4,20 @@
 -- JSON object of id -> token, and :ids has the same ids, so that the rows are found by their primary key.
 
 -- name: delete
--- Ends jobs with one :outcome, and writes the receipts of those that it has deleted.
+-- Ends jobs with one :outcome, and writes the receipts of those that it has deleted. It returns their ids joined by
+-- commas, which is much quicker than a row for each.
 with gone as (
     delete from seqctl.jobs
-    where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint
+    where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint and (select {notify_if_awaited})
     returning id, queue, type, worker_id, {failures} as failures, created_at, {last_start} as started_at
-), noted as (
-    insert into seqctl.receipts (number, block, finished_at, outcome, queue, type, worker_id, process,
-                                 ids, failures, created_ago, started_ago)
-    select max(nextval('seqctl.receipt_numbers')), id / 64, (select :now), :outcome::text, queue, type, worker_id,
-           :process::text, array_agg(id), array_agg(failures), array_agg((select :now) - created_at),
-           array_agg((select :now) - started_at)
-    from gone group by id / 64, queue, type, worker_id
 )
-select id::text from gone where (select {notify_if_awaited});
+insert into seqctl.receipts (number, block, finished_at, outcome, queue, type, worker_id, process,
+                             ids, failures, created_ago, started_ago)
+select max(nextval('seqctl.receipt_numbers')), id / 64, (select :now), :outcome::text, queue, type, worker_id,
+       :process::text, array_agg(id), array_agg(failures), array_agg((select :now) - created_at),
+       array_agg((select :now) - started_at)
+from gone group by id / 64, queue, type, worker_id
+returning array_to_string(ids, ',');
 
 -- name: write_receipts
 -- Empty: `delete` does it. On SQLite, where a statement changes only one table, this precedes `delete`.

@@ -5,7 +5,8 @@ select (select coalesce(max(number), 0) from seqctl_receipts) + sum(count(*)) ov
        j.id / 64, :now, :outcome, queue, j.type, worker_id, :process, json_group_array(j.id), json_group_array({failures}),
        json_group_array(:now - created_at), json_group_array(:now - {last_start})
 from json_each(:tokens) t cross join seqctl_jobs j on j.id = cast(t.key as integer)
-where j.claims = t.value group by j.id / 64, queue, j.type, worker_id;
+where j.claims = t.value group by j.id / 64, queue, j.type, worker_id
+returning trim(ids, '[]');
 
 -- name: keep_results
 insert or replace into seqctl_results (id, kept_until, finished_at, created_at, started_at, failures, outcome, queue,
@@ -18,13 +19,13 @@ where j.claims = json_extract(k.value, '$.token');
 
 -- name: delete_without_receipts
 {delete}
+returning cast(id as text);
 
 -- name: delete
 -- The join is quicker than `(id, claims) in (...)`, for which SQLite builds a second temporary index.
 delete from seqctl_jobs
 where id in (select j.id from json_each(:tokens) t cross join seqctl_jobs j on j.id = cast(t.key as integer)
              where j.claims = t.value)
-returning cast(id as text);
 
 -- name: settle
 update seqctl_jobs

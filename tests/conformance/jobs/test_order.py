@@ -86,7 +86,7 @@ def test_the_store_can_say_what_a_job_waits_for(app, worker):
     first, _ = app.enqueue_many("t", range(2), order_key="k")
     assert (store.first_of_key("default", "k"), store.first_of_key("default", "other")) == (int(first), None)
     worker("t").claim()
-    assert (store.first_of_key("default", "k"), store.count_active("t")) == (int(first), 1)
+    assert (store.first_of_key("default", "k"), store.store.types.running("t", "default")) == (int(first), 1)
     mine = app.enqueue_many("t", range(4))[2]
     for options in ({"priority": 1}, {"priority": 1, "delay_ms": 1}, {"priority": -1}, {}):
         app.enqueue("u", requires_network=False, **options)
