@@ -26,6 +26,8 @@ def _duration(ms: float | None) -> str:
     """In at most six characters, and to two digits, which is all that a histogram knows."""
     if ms is None:
         return "-"
+    if ms <= 0.1:  # the first bin
+        return "<0.1ms"
     size, unit = next((u for u in ((3.6e6, "h"), (6e4, "m")) if ms >= 2 * u[0]), (1000, "s"))
     size, unit = (1, "ms") if ms < 995 else (size, unit)
     return f"{float(f'{ms / size:.2g}'):g}{unit}"
@@ -111,7 +113,7 @@ class HistoryView:
 
     def _totals(self) -> Iterator[Line]:
         totals = {"This period": self._summary.whole.total}
-        if self._before:
+        if self._before and self._before.series:
             totals["The day before"] = self._before.whole.total
         rows = [[name, *_figures(total), _percent(total.failure_share)] for name, total in totals.items()]
         headers = ["", "COMPLETED", "RETRIED", "FAILED", "P50", "P95", "FAILING"]
@@ -146,6 +148,7 @@ class HistoryView:
             f"And {len(ranked) - len(shown):,} more: use -q, --type or --json.": len(ranked) > len(shown),
             "Under each row: its attempts, or x where a fifth or more of them failed.": len(ranked) > 1,
             "CHANGE is in completions, from the day before.": compared,
+            "The day before has no attempts to compare with.": self._before and not compared,
             "A blank is a time with no attempts.": len(summary.whole.steps) < len(summary.period.starts),
         }
         yield from (

@@ -45,7 +45,9 @@ def running(
     elif work.items:
         output.show([*_table(work.items), *_stacks(work.items)])
     else:
-        output.show(["Nothing is running."])
+        output.show(
+            ["Nothing is running on the workers that answer." if work.last_seen else "Nothing is running."]
+        )
     for note in _notes(work, id, asked=stack and not problem):
         output.hint(note)
     if problem:

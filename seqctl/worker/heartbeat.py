@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
+from traceback import StackSummary
 
 from seqctl.errors import StoreError
 from seqctl.policy.backoff import MAX_DELAY_MS
-from seqctl.settings import UNNAMED
 from seqctl.version import __version__
 from seqctl.work.attempt import Attempt
+from seqctl.worker.executors.process import ProcessExecutor
 from seqctl.worker.history.recorder import Recorder
 from seqctl.worker.history.releases import own_release
 from seqctl.worker.log import Log
@@ -44,7 +45,7 @@ class Reporter:
         runner: Runner,
         log: Log,
         is_online: Callable[[], bool],
-        app: str = UNNAMED,
+        app: str,
     ) -> None:
         self._app = app
         self._release = own_release()
@@ -91,11 +92,15 @@ class Reporter:
     def stacks(self, id: str | None) -> list[Stack]:
         """Those of the work that has this id, or else of the longest running."""
         attempts = [attempt for attempt in self._attempts() if id is None or is_same_id(attempt.row.id, id)]
-        found = read_stacks(attempts, lambda attempt: None)
+        found = read_stacks(attempts, self._stack_in_child)
         return [
             Stack(_running(attempt, self._runner.abandoned.get(attempt), monotonic()), text)
             for attempt, text in found
         ]
+
+    def _stack_in_child(self, attempt: Attempt) -> StackSummary | None:
+        executor = self._runner.executor(attempt)
+        return executor.stack(attempt) if isinstance(executor, ProcessExecutor) else None
 
     def _attempts(self) -> list[Attempt]:
         """Those whose code is running, or about to. The longest come first."""
@@ -131,7 +136,7 @@ class Heartbeat:
         registry: WorkerRegistry | None,
         reporter: Reporter,
         state: WorkerState,
-        recorder: Recorder | None = None,
+        recorder: Recorder | None,
     ) -> None:
         self._id = id
         self._registry = registry

@@ -206,3 +206,27 @@ def test_in_a_flood_failures_and_rare_types_are_kept_and_the_rest_are_counted(li
     page = tail.read()
     assert all(event.is_failure for event in page.events)
     assert (page.successes_left_out, page.failures_left_out + len(page.events)) == (50, 10 * SAMPLE_SIZE)
+
+
+ISOLATED = """
+import re
+from pathlib import Path
+from seqctl import App
+
+app = App()
+
+@app.job("parse", isolate=True, timeout_ms=600_000)
+def parse(job):
+    Path("began").touch()
+    re.match("(a*)*b", "a" * 80)
+"""
+
+
+def test_a_stack_comes_from_a_child_process_that_is_stuck_in_c(lite, seqctl, spawn, tmp_path):
+    (tmp_path / "tasks.py").write_text(ISOLATED)
+    id = lite.enqueue("parse", None)
+    spawn("worker", "--app", "tasks:app")
+    wait_for((tmp_path / "began").exists)
+    listed(seqctl, 1)
+    stack = seqctl("running", id, "--stack", "--json").json[0]["stack"]
+    assert stack.startswith(f'File "{tmp_path / "tasks.py"}", line 11, in parse\n  re.match(')

@@ -1,13 +1,12 @@
 """Counting a worker's outcomes between two batches, and keeping a bounded sample of them for `tail`."""
 
 import threading
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from time import monotonic
 
-from seqctl.policy.histogram import BOUNDS_S
+from seqctl.policy import histogram
 from seqctl.policy.outcomes import COMPLETED
 from seqctl.policy.text import headline
 from seqctl.work.attempt import Attempt
@@ -15,6 +14,8 @@ from seqctl.work.handler import Handler
 from seqctl.worker.history.counts import Counts, Ended, Sample, Series
 
 SAMPLE_SIZE = 300  # attempts in one batch
+_LEAST_SUCCESSES = 10  # that each handler offers to the sample, however busy the others are
+_MOST_UNCOUNTED = 200  # for each handler, on average
 _ERROR_CHARS = 200
 # The handler did its part. Work that was handed back used no attempt, so it is not counted at all.
 _SUCCESSES = ("completed", "stale", "detached")
@@ -26,25 +27,44 @@ _Noted = tuple[str, str, int, float, float, str | None]
 class _Notes:
     """What one handler has done since the last batch."""
 
-    __slots__ = ("counts", "failed", "retried", "succeeded")
+    __slots__ = ("counts", "failed", "retried", "succeeded", "uncounted")
 
     def __init__(self) -> None:
         self.counts = Counts()
         self.failed: list[_Noted] = []
         self.retried: list[_Noted] = []
         self.succeeded: list[_Noted] = []
+        self.uncounted: list[
+            float
+        ] = []  # the durations of the latest successes, which are cheaper to count in bulk
 
-    def count_failure(self, kind: str, *, is_first: bool) -> list[_Noted]:
-        """Returns the list in which it belongs."""
-        counts = self.counts
+    def count_successes(self) -> None:
+        if self.uncounted:
+            self.counts.add(Counts(completed=len(self.uncounted), durations=histogram.of(self.uncounted)))
+            self.uncounted = []
+
+    def add_failure(self, attempt: Attempt) -> None:
+        self.count_successes()
+        counts, is_first = self.counts, attempt.row.attempt == 1
         counts.streak += 1
         counts.first_failures += is_first
         counts.first_streak += is_first
-        if kind == "retry":
+        if attempt.duration_s:  # otherwise no handler ran
+            histogram.add(counts.durations, histogram.of([attempt.duration_s]))
+        if attempt.outcome.kind == "retry":
             counts.retried += 1
-            return self.retried
-        counts.failed += 1
-        return self.failed
+            noted = self.retried
+        else:
+            counts.failed += 1
+            noted = self.failed
+        if len(noted) < SAMPLE_SIZE:
+            noted.append(_note(attempt))
+
+
+def _note(attempt: Attempt) -> _Noted:
+    row, outcome, took = attempt.row, attempt.outcome, attempt.duration_s
+    ended_at = attempt.started_at + took if took else monotonic()
+    return row.id, outcome.kind, row.attempt, took, ended_at, outcome.error
 
 
 class Meter:
@@ -53,35 +73,37 @@ class Meter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._notes: defaultdict[Handler, _Notes] = defaultdict(_Notes)
+        self._room = SAMPLE_SIZE  # for more successes in the sample
+        self._uncounted = 0
 
     def add(self, attempts: Sequence[Attempt]) -> None:
         """Call once the store has taken their outcomes."""
-        handler = None
         with self._lock:
+            by_handler, room = self._notes, self._room
             for attempt in attempts:
-                if attempt.handler is not handler:
-                    notes = self._notes[handler := attempt.handler]
-                    counts, durations = notes.counts, notes.counts.durations
-                outcome = attempt.outcome
-                if outcome is COMPLETED or outcome.kind in _SUCCESSES:
-                    counts.completed += 1
-                    counts.streak = counts.first_streak = 0
-                    noted = notes.succeeded
-                elif outcome.kind in ("retry", "failed"):
-                    noted = notes.count_failure(outcome.kind, is_first=attempt.row.attempt == 1)
-                else:
-                    continue
-                if took := attempt.duration_s:  # otherwise no handler ran
-                    index = bisect_left(BOUNDS_S, took)
-                    durations[index] = durations.get(index, 0) + 1
-                if len(noted) < SAMPLE_SIZE:
-                    row, ended_at = attempt.row, attempt.started_at + took if took else monotonic()
-                    noted.append((row.id, outcome.kind, row.attempt, took, ended_at, outcome.error))
+                notes = by_handler[attempt.handler]
+                if attempt.outcome is COMPLETED or attempt.outcome.kind in _SUCCESSES:
+                    notes.uncounted.append(attempt.duration_s)
+                    if room > 0 or len(notes.succeeded) < _LEAST_SUCCESSES:
+                        notes.succeeded.append(_note(attempt))
+                        room -= 1
+                elif attempt.outcome.kind in ("retry", "failed"):
+                    notes.add_failure(attempt)
+            self._room = room
+            self._uncounted += len(attempts)
+            if self._uncounted > _MOST_UNCOUNTED * len(by_handler):
+                self._count_successes()
+
+    def _count_successes(self) -> None:
+        for notes in self._notes.values():
+            notes.count_successes()
+        self._uncounted = 0
 
     def take(self) -> tuple[list[tuple[Series, Counts]], list[Sample]]:
         """Everything since the last call."""
         with self._lock:
-            taken, self._notes = self._notes, defaultdict(_Notes)
+            self._count_successes()
+            taken, self._notes, self._room = self._notes, defaultdict(_Notes), SAMPLE_SIZE
         now = monotonic()
         active = [
             (Series(handler.kind.name, handler.queue, handler.name), notes)
