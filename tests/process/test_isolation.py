@@ -1,5 +1,6 @@
 """`isolate=True`: handlers in child processes, which are killed at the timeout and die alone."""
 
+import json
 import os
 import signal
 import subprocess
@@ -53,7 +54,8 @@ def test_a_child_that_dies_or_hangs_costs_only_its_own_job_an_attempt(rig):
     pids = {entry["pid"] for entry in rig.ledger("end")}
     assert worker.pid not in pids and len(pids) < 12  # children are used again
     wait_for(lambda: all(is_gone(pid) for e in rig.ledger("holding") for pid in (e["pid"], *e["spawned"])))
-    assert "in segfault" in rig.command("jobs", "show", "1").stdout
+    shown = rig.command("jobs", "show", "1").stdout
+    assert "in segfault" in shown and "SIGSEGV" in shown
 
 
 @any_store
@@ -130,12 +132,14 @@ def test_a_handler_sees_its_signal_and_a_stop_of_the_whole_service_charges_nothi
 
 
 @any_store
-def test_progress_is_saved_with_the_gil_held_and_no_child_outlives_a_killed_worker(rig):
+def test_progress_and_stack_are_seen_with_the_gil_held_and_no_child_outlives_a_killed_worker(rig):
     rig.configure(isolate=True)
     id = rig.put("hang", "spawn_and_hold_the_gil", sessions=[False])
     worker = start(rig)
     [holding] = rig.await_ledger("holding")
     wait_for(lambda: rig.app.stores.jobs.get(id).progress == 0.25)
+    [running] = wait_for(lambda: json.loads(rig.command("running", "--stack", "--json").stdout))
+    assert "in spawn_and_hold_the_gil" in running["stack"]
     family = [process.pid for process in psutil.Process(worker.pid).children(recursive=True)]
     assert {holding["pid"], *holding["spawned"]} < set(family)
     worker.send(signal.SIGKILL)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from time import monotonic
+from traceback import StackSummary
 from typing import NamedTuple
 
 from seqctl.policy.outcomes import RELEASED, Outcome, PlainError
@@ -77,8 +78,7 @@ class Run:
             self._attempt.started_at, self._attempt.deadline = 0, float("inf")
             self._pool.submit([self], first=True)
         else:
-            lines = stack and ["Traceback (most recent call last):\n", *stack.format()]
-            self._died(how, storable("".join(lines), MAX_TRACEBACK_CHARS) if lines else None)
+            self._died(how, stack)
         return False
 
     def _begin(self) -> bool:
@@ -114,9 +114,12 @@ class Run:
         else:
             self._on_end(attempt, outcome or wire.unpack_value(ending.result, wire.UNSENT), None)
 
-    def _died(self, how: str, traceback: str | None) -> None:
+    def _died(self, how: str, stack: StackSummary | None) -> None:
         outcome = self._rules.after_death(self._attempt, how)
-        self._on_end(self._attempt, outcome._replace(traceback=traceback), None)
+        if stack:
+            text = f"Traceback (most recent call last):\n{''.join(stack.format())}{outcome.error}\n"
+            outcome = outcome._replace(traceback=storable(text, MAX_TRACEBACK_CHARS))
+        self._on_end(self._attempt, outcome, None)
 
     def _end_unstarted(self, outcome: Outcome) -> None:
         self._attempt.started_at = self._attempt.started_at or monotonic()
@@ -150,5 +153,5 @@ class HookRun(Run):
     def _send(self, child: Child) -> bool:
         return child.start(self._attempt, self._cause)
 
-    def _died(self, how: str, traceback: str | None) -> None:
+    def _died(self, how: str, stack: StackSummary | None) -> None:
         self._on_end(self._attempt, None, PlainError(f"its child process {how}"))

@@ -15,18 +15,12 @@ from multiprocessing.connection import Connection
 
 from seqctl.handlers.guardian import Guardian, kill_group
 from seqctl.policy.outcomes import describe
-from seqctl.worker.children import wire
+from seqctl.worker.children import bootstrap, wire
 from seqctl.worker.children.child import START_WITHIN_S, Child
 from seqctl.worker.children.origin import NoChildError, Origin
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 UNSAFE_TO_FORK = "unsafe to fork"  # the template's answer, in place of a problem
-
-_PATH_VARIABLE = "SEQCTL_CHILD_PATH"
-_PROGRAM = (
-    f"import json, os, sys; sys.path[:] = json.loads(os.environ.pop({_PATH_VARIABLE!r})); "
-    "from seqctl.worker.children.forker import main; main(int(sys.argv[1]))"
-)
 
 
 class Template:
@@ -88,9 +82,9 @@ class Template:
                 end.setblocking(True)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             self._process = subprocess.Popen(
-                [sys.executable, *flags, "-P", "-c", _PROGRAM, str(theirs.fileno())],
+                [sys.executable, *flags, "-P", bootstrap.__file__, str(theirs.fileno())],
                 cwd=self._folder,
-                env=os.environ | {_PATH_VARIABLE: json.dumps([*map(str, self._path)])},
+                env=os.environ | {bootstrap.PATH_VARIABLE: json.dumps([*map(str, self._path)])},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,  # out of the reach of Ctrl-C
