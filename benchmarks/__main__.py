@@ -11,7 +11,18 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import backlog, compare, endurance, handlers, isolate, oncall, parts, transactions, wide
+from benchmarks import (
+    backlog,
+    compare,
+    endurance,
+    handlers,
+    isolate,
+    oncall,
+    parts,
+    receipts,
+    transactions,
+    wide,
+)
 from benchmarks.catalog import PEERS, SEQCTL_WORK, seqctl_on
 from benchmarks.report import Report
 from benchmarks.trial import ROOT, servers
@@ -25,6 +36,7 @@ SUITES = {
     "isolate": isolate,
     "oncall": oncall,
     "transactions": transactions,
+    "receipts": receipts,
     "parts": parts,
     "endurance": endurance,
 }
