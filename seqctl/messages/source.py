@@ -34,7 +34,8 @@ class MessageSource:
 
     def __init__(self, shared: Driver, handlers: Sequence[Handler], slots: Mapping[str, int]) -> None:
         self.label = shared.label
-        self.handlers = handlers = [_noting_last_failure(handler, shared.notes) for handler in handlers]
+        handlers = [_noting_last_failure(handler, shared.notes) for handler in handlers]
+        self.handlers: Sequence[Handler] = handlers
         self.slots = slots
         self.maintenance: Sequence[MaintenanceTask] = [
             MaintenanceTask(

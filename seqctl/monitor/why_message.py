@@ -128,9 +128,9 @@ class MessageReport:
                 text = f"No worker is known to consume {queue}, but some here may leave no record."
                 yield Finding("unknown_workers", text, start)
         elif not able and any(worker.working for worker in self._workers):
-            yield Finding("no_handler", f"No live worker has a consumer for {queue}.", f"{start} --exec CMD")
+            yield Finding("no_handler", f"No live worker has a consumer for {queue}.", start)
         elif not able:
             yield Finding("no_worker", "No worker is live.", "seqctl worker")
         elif matters_now and all(s.busy >= s.size for s in slots):
             text = f"Every slot of {queue} is busy ({sum(s.size for s in slots):,})."
-            yield Finding("slots_full", text, f"{start} --concurrency {2 * max(s.size for s in slots)}")
+            yield Finding("slots_full", text, start)
