@@ -22,8 +22,11 @@ _WORD = re.compile(
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
 _PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d|w)(?:,? and |, | )?")
 _MONTHS = re.compile(rf"{_NUMBER} ?M(?![A-Za-z])")
+_MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAY_AND_CLOCK = re.compile(
-    r"(?:(today|yesterday)(?: at)? ?)?([0-9]{1,2}:[0-9]{2}[0-9:.]*(?:z| utc|[+-][0-9:]+)?)?"
+    r"(?:(?:(?P<word>today|yesterday)"
+    rf"|(?:[a-z]{{3}},? )?(?P<day>[0-9]{{1,2}}) (?P<month>{'|'.join(_MONTH_NAMES)})[a-z]*(?: (?P<year>[0-9]{{4}}))?"
+    r")(?: at)? ?)?(?P<clock>[0-9]{1,2}:[0-9]{2}[0-9:.]*(?:z| utc|[+-][0-9:]+)?)?"
 )
 _DAY_US = 86_400_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -85,7 +88,7 @@ def parse_time(text: str) -> int:
 def parse_moment(text: str, now: int) -> int:
     """A time, a duration that counts back from `now`, or a day and a time of day such as `yesterday 14:00`.
 
-    Days begin at midnight in UTC. A time of day alone is the last time that it was.
+    Days begin at midnight in UTC. A time with no day, or a day with no year, is the last time that it was.
     """
     clean = _tidy(text).removesuffix(" ago")
     if clean == "now":
@@ -93,16 +96,24 @@ def parse_moment(text: str, now: int) -> int:
     if _is_duration(clean) or (re.fullmatch(_NUMBER, clean) and len(clean) != len("20270103")):
         return now - int(parse_duration(re.sub(r"(?i)\sago\s*$", "", text)) * 1000)
     try:
-        if not (clean and (match := _DAY_AND_CLOCK.fullmatch(clean))):
-            return parse_time(text)
-        day, clock = match[1], re.sub(r"^(?=.:)", "0", match[2] or "00:00")
-        at = parse_time(f"{to_datetime(now - _DAY_US * (day == 'yesterday')).date()}T{clock}")
+        match = _DAY_AND_CLOCK.fullmatch(clean) if clean else None
+        return _day_and_clock(match, now) if match else parse_time(text.replace("/", "-"))
     except InvalidInputError:
         raise InvalidInputError(
             f"{text[:40]!r} is not a time. Write one like 2h, '3 days ago', yesterday, 14:00 or 2027-01-03T04:00Z. "
             "A time with no zone is in UTC."
         ) from None
-    return at if day else now - (now - at) % _DAY_US
+
+
+def _day_and_clock(match: re.Match[str], now: int) -> int:
+    clock = re.sub(r"^(?=.:)", "0", match["clock"] or "00:00")
+    today = to_datetime(now)
+    if match["day"]:
+        month, day = _MONTH_NAMES.index(match["month"]) + 1, int(match["day"])
+        year = match["year"] or today.year - ((month, day) > (today.month, today.day))
+        return parse_time(f"{year}-{month:02}-{day:02}T{clock}")
+    at = parse_time(f"{today.date()}T{clock}")
+    return at - _DAY_US * (match["word"] == "yesterday") if match["word"] else now - (now - at) % _DAY_US
 
 
 def to_datetime(at: int) -> datetime:

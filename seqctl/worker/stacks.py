@@ -65,10 +65,9 @@ def _awaiting(task: Any) -> Iterator[FrameType]:
 
 def _format(places: Sequence[_Place]) -> Iterator[str]:
     """Begin at the handler. Of each stretch in libraries, keep the way in and the innermost frame."""
-    # A handler may itself be installed as a library, or be ours, as with --exec.
-    from_ours = dropwhile(lambda place: not place.file.startswith(_OURS), places)
-    own = list(dropwhile(lambda place: place.file.startswith(_OURS), from_ours)) or places
-    is_installed = own[0].file.startswith(_LIBRARIES) and all(p.file.startswith(_LIBRARIES) for p in own)
+    # A handler may itself be ours, as with --exec, or be installed as a library.
+    own = list(dropwhile(lambda place: place.file.startswith(_OURS), places)) or places
+    is_installed = all(place.file.startswith(_LIBRARIES) for place in own)
     for in_library, group in groupby(own, lambda place: place.file.startswith(_LIBRARIES)):
         stretch = list(group)
         if in_library and not is_installed and len(stretch) > 3:

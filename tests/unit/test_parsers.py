@@ -90,8 +90,12 @@ def test_moments_are_read_as_people_say_them_and_in_utc():
         "12:00+02:00": "04T10:00",
         units.format_clock(now - 60_000_000): "04T11:29",
         "2027-01-02": "02T00:00",
+        "2027/01/02 04:00": "02T04:00",
+        "Sun 3 Jan 15:14": "03T15:14",
+        "3 January 2027": "03T00:00",
     }
     assert {text: units.format_time(units.parse_moment(text, now))[8:16] for text in moments} == moments
+    assert units.parse_moment("31 Dec 23:00", now) == units.parse_time("2026-12-31T23:00")
     for text in (
         "",
         "ago",
