@@ -50,13 +50,13 @@ def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOpti
     for source in sources:
         log.count(source.handlers)
     template = Template(partial(find_origin, app, client, options))
+    resources.add_first(template.close)
     children, in_process = Children(template, state.wake_main_by, log), is_under_test(client)
     try:
         children.start_for([] if in_process else selected.jobs)
     except BaseException:
         resources.close()
         raise
-    resources.add_first(template.close)
 
     def executors(on_end: OnEnd) -> dict[str, Executor]:
         local = make_executors(loop, on_end)

@@ -44,7 +44,6 @@ class Children:
                 child.close()
                 raise error
         except NoChildError as error:
-            self._template.close()
             raise InvalidInputError(
                 f"Job type {isolated[0].name!r} has isolate=True, but no child process can be made.\n{error}"
             ) from None
