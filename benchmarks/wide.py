@@ -1,5 +1,7 @@
 """Work that is not a no-op, each as a ratio to seqctl's own plain drain on the same store."""
 
+import json
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,12 +11,33 @@ from benchmarks.report import against
 from benchmarks.trial import Trial
 
 PAYLOAD = {"pad": "x" * 90}
+DAY_US = 86_400_000_000
 SWEEP_LIMIT = 50_000  # all that one pass looks at
 
 
 def drain(trial, n):
     shape = {name: trial.spec[name] for name in ("workers", "attempts") if name in trial.spec}
     return measures.drain(trial, n, **shape)
+
+
+def shaped(trial, n):
+    """A drain of jobs whose type and priority are SQL expressions of their number, i."""
+    spec, now = trial.spec, time.time_ns() // 1000
+
+    def add(count, priority, run_at):
+        trial.client.execute(
+            f"insert into {trial.system.work} (queue, type, priority, run_at, created_at, state, payload)"
+            f" with recursive s(i) as (select 0 union all select i + 1 from s where i + 1 < {count})"
+            f" select 'q0', 't' || ({spec.get('type', 0)}), {priority}, {run_at}, {now}, 'ready',"
+            f" '{json.dumps({'t': 0, **PAYLOAD})}' from s"
+        )
+
+    if delayed := spec.get("delayed"):
+        add(delayed, "1000000 + i", now + DAY_US)
+    add(n, spec.get("priority", 0), now + spec.get("delay_us", 0))
+    trial.analyze()
+    trial.start_role("work", expect=n)
+    return {"per_s": measures.handled_per_s(trial, n)}
 
 
 def one_by_one(trial, n):
@@ -79,6 +102,14 @@ CASES = {
     "hot-key": Case({"order_keys": 1}, kind="jobs", most=10_000),
     "priorities": Case({"priorities": 10}, kind="jobs"),
     "types": Case({"types": 100}, kind="jobs"),
+    "distinct-priorities": Case({"priority": "1 + i"}, shaped, kind="jobs"),
+    "negative-priorities": Case({"priority": "-1 - i"}, shaped, kind="jobs"),
+    "delayed-priorities": Case({"delayed": 100_000}, shaped, kind="jobs", target=0.5),
+    "priorities-come-due": Case({"priority": "1 + i", "delay_us": 1}, shaped, kind="jobs"),
+    "busy-types": Case({"types": 200, "type": "i % 200"}, shaped, kind="jobs", target=0.5),
+    "busy-types-in-runs": Case({"types": 200, "type": "i / 50 % 200"}, shaped, kind="jobs", target=0.5),
+    "busy-types-ranked": Case({"types": 200, "type": "i % 200", "priority": "i % 3"}, shaped, kind="jobs"),
+    "idle-types": Case({"types": 201}, shaped, kind="jobs"),
     "queues": Case({"queues": 50, "concurrency": 20}),
     "limits": Case({"types": 10, "limited": True}, kind="jobs"),
     "fail-once": Case({"handler": "failing_once", "attempts": 2, "policy": RETRY_AT_ONCE}),

@@ -1,10 +1,12 @@
 """What a worker remembers about where the due jobs are.
 
 A partition is the ready jobs of one queue, type, requires_network and priority: one range of the claim index.
-Claims name their partitions, so they never read jobs that are delayed, limited or have no handler here.
+A claim names the partitions of one priority, its level, and finds the jobs above that by itself. So a worker need not
+remember every priority: a type's partition of priority 0 also stands for those above it, and one of the priority
+`LOWEST` for those below.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from seqctl.jobs.row import JobRow
 
 Position = tuple[int, int]  # (run_at, id)
 
-MAX_MERGED = 128
+LOWEST = -(2**31) - 1  # below any job's priority
 _MAX_REMEMBERED = 4096
 
 
@@ -57,6 +59,11 @@ def parse_hint(hint: str) -> tuple[str, str, int, int] | None:
         return None
 
 
+def catch_all(priority: int) -> int:
+    """The level of a claim that finds a job of this priority without being told of it."""
+    return 0 if priority >= 0 else LOWEST
+
+
 class Partitions:
     def __init__(self, queues: Iterable[str]) -> None:
         self._by_queue: dict[str, dict[tuple[str, int, int], Partition]] = {queue: {} for queue in queues}
@@ -71,6 +78,9 @@ class Partitions:
         for head in heads:
             partition = self._get(head.queue, head.type, head.network, head.priority)
             partition.due_at, partition.cursor = head.run_at, min((head.run_at, head.id), (now, 0))
+        for head in heads:
+            if head.priority:  # a scan does not say which priorities come after it
+                self.expect(head.queue, head.type, head.network, catch_all(head.priority))
 
     def _get(self, queue: str, type: str, network: int, priority: int) -> Partition:
         partitions, name = self._by_queue[queue], (type, network, priority)
@@ -87,19 +97,17 @@ class Partitions:
     def not_empty(self, queue: str) -> list[Partition]:
         return [partition for partition in self._by_queue[queue].values() if partition.due_at is not None]
 
-    def advance(self, queue: str, rows: Sequence[JobRow]) -> None:
-        """Move the cursors up to the jobs just claimed, which are in order."""
-        last = {(row.type, row.requires_network, row.priority): row for row in rows}
+    def advance(self, queue: str, rows: Sequence[JobRow], level: int) -> None:
+        """Move the cursors of this priority up to the jobs just claimed, which are in order."""
+        last = {(row.type, row.requires_network): row for row in rows if row.priority == level}
         for name, row in last.items():
-            self._get(queue, *name).cursor = row.position
+            self._get(queue, *name, level).cursor = row.position
 
-
-def choose(due: list[Partition], is_limited: Callable[[str], bool]) -> list[Partition]:
-    """The partitions to merge in one claim: those of the top priority, and only one for each limited type."""
-    if len(due) == 1:
-        return due
-    top = max(partition.priority for partition in due)
-    chosen: dict[object, Partition] = {}
-    for partition in sorted((p for p in due if p.priority == top), key=lambda p: p.cursor):
-        chosen.setdefault(partition.type if is_limited(partition.type) else partition, partition)
-    return list(chosen.values())[:MAX_MERGED]
+    def fold(self, queue: str, level: int, now: int) -> None:
+        """Leave the due partitions on this side of priority 0 to one claim, in place of a claim for each priority."""
+        into = catch_all(level)
+        for partition in self.not_empty(queue):
+            is_beside = partition.priority != into and catch_all(partition.priority) == into
+            if is_beside and (partition.due_at or 0) <= now:
+                partition.due_at = None
+                self.expect(queue, partition.type, partition.network, into)

@@ -1,44 +1,60 @@
 """Deciding what to claim next, from what a worker last learnt about its queues. It does no I/O."""
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from seqctl.db.database import Clock
 from seqctl.jobs.attempt import JobAttempt
-from seqctl.jobs.partitions import Head, Partition, Partitions, Route, choose, parse_hint
+from seqctl.jobs.depths import Depths, Reach
+from seqctl.jobs.heads import HeadScan
+from seqctl.jobs.partitions import LOWEST, Head, Partition, Partitions, Route, catch_all, parse_hint
 from seqctl.jobs.row import JobRow
 from seqctl.policy.outcomes import COMPLETED
 from seqctl.policy.pacing import ScanSchedule
+
+_NOT_LOCKED = -1
+_TYPE = attrgetter("type")
+
+
+class Merge(NamedTuple):
+    """How a claim that is more than one partition of priority 0 reads. See `claim_merged` in claim.sql."""
+
+    reach: Reach
+    rooms: Mapping[str, int]  # for the types that have limits, until those are locked
+    online: bool = True
+    looks_above: bool = True
+    is_strict: bool = True
 
 
 class Claim(NamedTuple):
     queue: str
     wanted: int
-    partitions: Sequence[Partition]
+    partitions: Sequence[Partition]  # of one priority
+    merge: Merge | None = None
 
-
-class HeadScan(NamedTuple):
-    """One reading of the store."""
-
-    now: int
-    heads: Sequence[Head]
-    paused: set[str]
-    limited: dict[str, int | None]  # the types that have limits -> their concurrency, if it is one of them
-    new_keyed: dict[str, dict[int, str]]  # queue -> id -> order key, of jobs that no worker has seen yet
-    more_keyed: bool  # there are more of those than one scan reads
+    @property
+    def level(self) -> int:
+        """The lowest priority that it takes."""
+        return self.partitions[0].priority
 
 
 class Planner:
     """Heads are scanned now and then. In between, each claim goes on from where the last one stopped.
 
-    What it remembers may be out of date. A claim checks all its conditions again, so that costs only time.
+    What it remembers may be out of date. That costs only time, because a claim checks all its conditions again, and
+    passes over no job of a higher priority.
     """
 
     def __init__(self, routes: Collection[Route], clock: Clock | None = None) -> None:
         self.schedule = ScanSchedule()
-        self.scan = HeadScan(0, (), set(), {}, {}, False)
+        self.scan = HeadScan()
         self._blocked: dict[str, int] = {}  # type -> when its limits allow another start
+        self._urgent: set[str] = set()  # the queues that probably have a due job above priority 0
+        self._depths: dict[tuple[str, bool], Depths] = defaultdict(Depths)
+        self._has_just_scanned = False
         self._routes = frozenset(routes)
         self._clock = clock
         self._partitions = Partitions({route.queue for route in routes})
@@ -51,7 +67,8 @@ class Planner:
 
     def needs_scan(self, hints: Iterable[str], *, idle: bool) -> bool:
         """Take in notifications, and say whether to scan the heads before the next claim."""
-        named = unnamed = False
+        self._has_just_scanned = named = False
+        unnamed = bool(self.scan.wakes_at) and min(self.scan.wakes_at.values()) <= self._now()
         for hint in hints:
             if (partition := parse_hint(hint)) is None:
                 unnamed = True
@@ -65,11 +82,11 @@ class Planner:
         return self.schedule.is_due(woken=named and not unnamed and idle)
 
     def scanned(self, scan: HeadScan, began: float) -> None:
-        self.scan = scan
+        self.scan, self._urgent, self._has_just_scanned = scan, set(scan.urgent), True
         self._partitions.replace(scan.heads, scan.now)
         self.schedule.scanned(began)
         self.schedule.outdated = bool(scan.new_keyed)
-        if scan.more_keyed:
+        if scan.more_keyed or any(at <= scan.now for at in scan.wakes_at.values()):
             self.schedule.reset()
 
     def forget(self) -> None:
@@ -94,8 +111,35 @@ class Planner:
         now, claims = self._now(), []
         for queue, count in wanted.items():
             if due := [p for p in self._claimable(queue, online) if self._due_at(p) <= now]:
-                claims.append(Claim(queue, count, choose(due, self.scan.limited.__contains__)))
+                if len(due) > 1:
+                    level = max(p.priority for p in due)
+                    due = [p for p in due if p.priority == level]
+                is_plain = len(due) == 1 and due[0].priority == 0 and queue not in self._urgent
+                merge = (
+                    None
+                    if is_plain and not self.scan.many_dead_ranked
+                    else self._merge(queue, count, due, now, online)
+                )
+                claims.append(Claim(queue, count, due, merge))
         return claims
+
+    def _merge(self, queue: str, wanted: int, due: Sequence[Partition], now: int, online: bool) -> Merge:
+        """To look above its level, a claim reads past the dead index entries there.
+
+        When an old Postgres snapshot keeps very many, that is left to the head scans, which are paced.
+        """
+        scan, level = self.scan, due[0].priority
+        if level > 0 and not scan.many_dead_ranked:
+            self._urgent.add(queue)
+        is_slow = scan.many_dead if level < 0 else scan.many_dead_ranked
+        looks_above = not is_slow or level == LOWEST or (level == 0 and queue in self._urgent)
+        rooms = {type: 0 if self._blocked.get(type, 0) > now else _NOT_LOCKED for type in scan.limited}
+        reach = self._depths_for(queue, level).plan(wanted, len(due))
+        return Merge(reach, rooms, online, looks_above, is_strict=not scan.many_dead)
+
+    def _depths_for(self, queue: str, level: int) -> Depths:
+        """A claim of one rare priority says nothing about the claims that take many."""
+        return self._depths[queue, level == catch_all(level)]
 
     def is_limited(self, claims: Iterable[Claim]) -> bool:
         """Whether any of these claims includes a type that has limits."""
@@ -103,13 +147,34 @@ class Planner:
         return bool(limited) and any(p.type in limited for claim in claims for p in claim.partitions)
 
     def claimed(self, claim: Claim, rows: Sequence[JobRow]) -> None:
-        self._partitions.advance(claim.queue, rows if len(claim.partitions) > 1 else rows[-1:])
+        queue, level = claim.queue, claim.level
+        self._partitions.advance(queue, rows if claim.merge else rows[-1:], level)
+        reached_level = bool(rows) and rows[-1].priority == level
+        if claim.merge:
+            if self.scan.many_dead_ranked and level == 0 and (reached_level or len(rows) < claim.wanted):
+                self._urgent.discard(queue)
+            if self._depths_for(queue, level).claimed(
+                claim.wanted, claim.merge.reach, Counter(map(_TYPE, rows))
+            ):
+                return
+        elif (
+            not rows and self.scan.many_dead
+        ):  # an urgent job may have stopped it, and the next scan is far off
+            self._urgent.add(queue)
+            return
         if len(rows) < claim.wanted:
-            now = self._now()
-            for partition in claim.partitions:
-                if self._blocked.get(partition.type, 0) <= now:
-                    partition.due_at = None
-            self.schedule.outdated = True
+            self._used_up(claim)
+            if not reached_level and not self._has_just_scanned:  # it may have stopped at an urgent job
+                self.schedule.hurry()
+
+    def _used_up(self, claim: Claim) -> None:
+        now = self._now()
+        for partition in claim.partitions:
+            if self._blocked.get(partition.type, 0) <= now:
+                partition.due_at = None
+        if claim.level and not self.scan.many_dead:
+            self._partitions.fold(claim.queue, claim.level, now)
+        self.schedule.outdated = True
 
     def block(self, until: Mapping[str, int]) -> None:
         """These types are at their limits until these times."""
@@ -122,18 +187,27 @@ class Planner:
             if str(job.id) not in taken and (job.queue, job.type) in self._routes:
                 self._partitions.expect(job.queue, job.type, job.network, job.priority, (job.run_at, job.id))
 
-    def next_due_at(self, queues: Iterable[str], *, online: bool) -> int | None:
-        return min(
-            (self._due_at(p) for queue in queues for p in self._claimable(queue, online)), default=None
-        )
+    def next_due_at(self, queues: Collection[str], *, online: bool) -> int | None:
+        return min([*self._due_times(queues, online), *self._wake_times(queues)], default=None)
 
     def wait_s(self, wanted: Mapping[str, int], *, online: bool) -> float | None:
         """How long the worker may sleep before it has something to claim or to scan for."""
-        due_at = self.next_due_at(wanted, online=online)
-        waits = [] if due_at is None else [(due_at - self._now()) / 1e6]
+        now = self._now()
+        waits = [(at - now) / 1e6 for at in self._due_times(wanted, online)]
         if wanted and self.schedule.outdated:
             waits.append(self.schedule.next_at() - time.monotonic())
+        elif self.scan.wakes_at:  # a sleeping job needs a scan, which is outdated from then on
+            waits += [(at - now) / 1e6 for at in self._wake_times(wanted)]
         return max(0.0, min(waits)) if waits else None
+
+    def _due_times(self, queues: Iterable[str], online: bool) -> list[int]:
+        return [self._due_at(p) for queue in queues for p in self._claimable(queue, online)]
+
+    def _wake_times(self, queues: Collection[str]) -> list[int]:
+        scan = self.scan
+        return [
+            at for (queue, _), at in scan.wakes_at.items() if queue in queues and queue not in scan.paused
+        ]
 
     def _claimable(self, queue: str, online: bool) -> list[Partition]:
         if queue in self.scan.paused:

@@ -1,6 +1,7 @@
 """The statements of a job's life run as they stand in their files, in each database's own client."""
 
 import json
+import re
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -19,11 +20,22 @@ JOB = {
     "payload": "7",
 }
 UNSET = dict.fromkeys(("app", "hint", "notify_lock"))
-CLAIM = {"type_0": "t", "network_0": 1, "priority_0": 0, "run_at_0": 0, "id_0": 0, "count_0": 5}
+CLAIM = {"network": 1, "run_at": 0, "id": 0, "count": 5}
 RETRY = {"token": 1, "state": "ready", "attempts_used": 1, "delay": 0, "interruptions": 0}
-VALUES = JOB | UNSET | CLAIM | {"now": 1000, "lease": 30, "worker": "me", "ids": "{1}"}
+VALUES = (
+    JOB
+    | UNSET
+    | CLAIM
+    | {"now": 1000, "lease": 30, "worker": "me", "process": "p", "outcome": "completed", "ids": "{1}"}
+)
 VALUES |= {"changes": json.dumps({"1": RETRY}), "tokens": json.dumps({"1": 3})}
 LIFE = ["enqueue_plain", "claim", "settle", "claim", "delete"]
+
+
+def life(dialect):
+    """With the text of each named block in its place."""
+    queries = load_queries("jobs", dialect)
+    return [re.sub(r"\{(\w+)\}", lambda block: queries.text(block[1]), queries.texts[name]) for name in LIFE]
 
 
 def prepare(dsn):
@@ -35,7 +47,7 @@ def test_enqueue_claim_and_settle_can_be_pasted_into_psql(postgres_dsn):
     prepare(postgres_dsn)
     literals = {k: "null" if v is None else f"'{v}'" if isinstance(v, str) else v for k, v in VALUES.items()}
     psql = Path(require("initdb")).resolve().with_name("psql")
-    script = "\n".join(load_queries("jobs", "postgres").texts[name] for name in LIFE)
+    script = "\n".join(life("postgres"))
     result = subprocess.run(
         [
             psql,
@@ -53,7 +65,6 @@ def test_enqueue_claim_and_settle_can_be_pasted_into_psql(postgres_dsn):
 
 def test_enqueue_claim_and_settle_run_as_they_are_in_sqlite(sqlite_dsn):
     prepare(sqlite_dsn)
-    texts = load_queries("jobs", "sqlite").texts
     with closing(sqlite3.connect(sqlite_dsn.removeprefix("sqlite:///"))) as conn:
-        assert [conn.execute(texts[name], VALUES).fetchall()[0][0] for name in LIFE] == ["1"] * 5
+        assert [conn.execute(text, VALUES).fetchall()[0][0] for text in life("sqlite")] == ["1"] * 5
         assert conn.execute("select count(*) from seqctl_jobs").fetchall() == [(0,)]

@@ -11,8 +11,10 @@ import pytest
 from seqctl import App, NonRetryableError, Rate
 from seqctl.db.postgres import Postgres
 from seqctl.jobs.claims import Claims
+from seqctl.jobs.depths import Depths
+from seqctl.jobs.moving import move_jobs
 from seqctl.jobs.partitions import Partition, Route
-from seqctl.jobs.planner import Claim
+from seqctl.jobs.planner import Claim, Merge
 from seqctl.jobs.store import OrderKey
 from seqctl.testing import Harness
 from seqctl.work.context import attempt_of
@@ -98,17 +100,17 @@ def test_two_claims_share_no_job_and_skip_no_more_than_is_taken(race, types):
     with race.uncommitted(lambda: one.claim(2), CLAIM) as first:
         second = two.claim()
     assert ids(first.result()) == stored[:2]
-    # A merge looks one job ahead in each other partition.
-    assert len(second) >= len(stored) - 2 - (len(types) - 1)
-    assert sorted(ids(first.result() + second + two.claim()), key=int) == stored
+    assert ids(second) == stored[2:]
 
 
 @pytest.mark.parametrize("types", ["t", "tu"])
 @pytest.mark.parametrize("then_fails", [False, True])
 def test_a_claim_with_an_old_snapshot_does_not_take_a_job_that_changed_hands(race, types, then_fails):
     w, id = race.worker("u"), race.app.enqueue("t")
-    claim = Claim("default", 5, [Partition(type, 1, 0) for type in types])
-    query, params = Claims(race.store.db, [], "late", LEASE_MS).statement(claim, {})
+    merge = Merge(Depths().plan(5, 2), {}) if len(types) > 1 else None
+    claim = Claim("default", 5, [Partition(type, 1, 0) for type in types], merge)
+    routes = [Route("default", type) for type in types]
+    query, params = Claims(race.store.db, routes, "late", LEASE_MS).statement(claim, {})
     # The clock is read after the snapshot is taken and before any row is locked, so the statement can wait there.
     waits = "(select cast(:now as bigint) from pg_advisory_xact_lock(7))"
     late = type(query)(query.sql.replace("cast(:now as bigint)", waits), "postgres")
@@ -173,6 +175,25 @@ def test_a_demotion_that_beats_a_claim_puts_the_older_job_first(race):
     with race.uncommitted(lambda: race.app.retry(first), ELECT):
         assert w.step(5).claimed == []
     assert ids(w.claim()) == [first] and race.states() == ["active", "parked"]
+
+
+def test_a_claim_that_beats_a_move_keeps_its_whole_key_in_place(race):
+    w = race.worker()
+    stored = race.app.enqueue_many("t", range(3), order_key="k")
+    with race.uncommitted(w.claim, CLAIM) as claimed:
+        moved = race.blocked(lambda: list(move_jobs(race.store, list(map(int, stored)), "other")))
+    assert ids(claimed.result()) == stored[:1] and sum(batch.moved for batch in moved.result()) == 0
+    assert sql(race.app, "select distinct queue from seqctl.jobs") == [("default",)]
+
+
+def test_an_urgent_job_that_commits_late_goes_before_a_lower_priority(race):
+    w = race.worker()
+    race.app.enqueue_many("t", range(5))
+    with psycopg.connect(race.dsn) as conn:
+        late = race.app.enqueue("t", priority=1, conn=conn)
+        overtaking = race.app.enqueue("t", priority=1)
+        assert ids(w.claim(1)) == [overtaking]
+    assert ids(wait_for(lambda: w.step(1).claimed)) == [late]
 
 
 def test_a_late_commit_of_a_lower_id_takes_the_turn_of_a_waiting_job(race):

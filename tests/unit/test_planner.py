@@ -5,17 +5,18 @@ from time import monotonic
 import pytest
 
 from seqctl.db import notifications
-from seqctl.jobs.partitions import Head, Route, partition_hint
-from seqctl.jobs.planner import HeadScan, Planner
+from seqctl.jobs.heads import HeadScan
+from seqctl.jobs.partitions import LOWEST, Head, Route, partition_hint
+from seqctl.jobs.planner import Planner
 from seqctl.jobs.row import JobRow
 from seqctl.policy import pacing
 
 NOW = 1_000_000
 
 
-def planner_with(*heads, paused=(), limited=None):
+def planner_with(*heads, **facts):
     planner = Planner([Route("q", "a"), Route("q", "b")], lambda: NOW)
-    planner.scanned(HeadScan(NOW, heads, set(paused), limited or {}, {}, False), monotonic())
+    planner.scanned(HeadScan(NOW, heads, **facts), monotonic())
     return planner
 
 
@@ -28,9 +29,7 @@ def planned(planner, *, online=True):
 
 
 def test_a_claim_merges_the_due_partitions_of_the_top_priority():
-    planner = planner_with(
-        head("a"), head("b"), head("a", priority=-1), head("b", priority=9, run_at=NOW + 1)
-    )
+    planner = planner_with(head("a"), head("b"), head("a", priority=-1), head("b", network=0, run_at=NOW + 1))
     assert planned(planner) == [("a", 0), ("b", 0)]
 
 
@@ -53,6 +52,20 @@ def test_a_full_claim_moves_the_cursor_and_a_short_one_empties_the_partition():
     assert planned(planner) == [] and planner.schedule.outdated
 
 
+@pytest.mark.parametrize(("priority", "then"), [(9, 0), (-1, LOWEST)])
+def test_one_claim_follows_for_all_the_priorities_below_the_first(priority, then):
+    planner = planner_with(head("a", priority=priority), head("b", priority=priority - 2))
+    [claim] = planner.plan({"q": 5}, online=True)
+    planner.claimed(claim, [JobRow("1", "q", 1, b"", 1, "a", priority)])
+    assert planned(planner) == [("a", then), ("b", then)]
+
+
+def test_a_sleeping_job_sets_a_timer_unless_its_queue_is_paused():
+    wakes_at = {("q", 1): NOW + 3_000_000}
+    assert planner_with(wakes_at=wakes_at).wait_s({"q": 1}, online=True) == 3
+    assert planner_with(wakes_at=wakes_at, paused=["q"]).wait_s({"q": 1}, online=True) is None
+
+
 @pytest.fixture
 def time_stands_still(monkeypatch):
     """So that no scan falls due by itself."""
@@ -69,7 +82,7 @@ def test_a_notification_that_names_a_partition_is_claimed_from_without_a_scan(ti
 def test_a_notification_that_names_none_brings_a_scan_at_once(time_stands_still):
     planner = Planner([Route("q", "a")], lambda: NOW)
     for _ in range(2):
-        planner.scanned(HeadScan(NOW, [head()], set(), {}, {}, False), pacing.monotonic() - 0.001)
+        planner.scanned(HeadScan(NOW, [head()]), pacing.monotonic() - 0.001)
     assert not planner.needs_scan([partition_hint("a", True, 0) + "another queue"], idle=False)
     assert planner.needs_scan(["q"], idle=False)
 

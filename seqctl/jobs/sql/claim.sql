@@ -1,21 +1,46 @@
--- Finding due jobs, and taking them.
+-- Taking due jobs, by priority and then by age.
 --
--- A partition is the ready jobs of one queue, type, requires_network and priority: one range of the index
--- seqctl_jobs_ready. A claim names its partitions, so it never reads jobs that are delayed, limited or unhandled.
+-- A claim has a level: the lowest priority that it takes. At that level it reads the partitions that the planner names,
+-- from their cursors, in the index seqctl_jobs_ready. Above it, it looks for itself, so no urgent job depends on what the
+-- worker remembers. For that, the index seqctl_jobs_ranked has the jobs with a priority other than 0, by band and stage.
+
+-- name: ranked
+priority <> 0 and state in ('new', 'ready')
+
+-- name: band
+(case when priority > 0 then 1 else -1 end)
+
+-- name: stage
+-- -1 for a job that may be claimed. 0 for one with an order key that no worker has admitted. Otherwise the job is asleep:
+-- it has a delay, and this is when that ends. Whatever postpones a job thereby puts it to sleep, out of the claims' way.
+(case when state = 'new' then 0 when run_at > coalesce(woken_at, created_at) then run_at else -1 end)
+
+-- name: not_expired
+(expires_at is null or expires_at > :now)
+
+-- name: any_new
+1 = (select 1 from seqctl.jobs
+     where state = 'new' and queue between :queue and :queue and (expires_at is null or expires_at > :now)
+     order by queue, id limit 1)
 
 -- name: claim
--- Takes up to :count jobs from one partition, from the cursor (:run_at_0, :id_0) on. The rows are named by an array,
--- because on stale statistics a join could run the locking scan again and take more. Each column costs SQLite about 2%
--- of a drain, so those that only an idempotency key needs are left out unless the worker has an HTTP handler.
+-- The usual case: up to :count jobs from one partition of priority 0, and none if the queue has a more urgent job.
+-- The rows are named by an array, because on stale statistics a join could run the locking scan again and take more.
+-- Each column costs SQLite about 2% of a drain, so those that only an idempotency key needs are left out unless the
+-- worker has an HTTP handler.
 update seqctl.jobs
-set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker_id = :worker, progress = null
+set state = 'active', claims = claims + 1, started_at = :now, lease_until = :now + :lease, worker_id = :worker,
+    progress = null
 where ctid = any(array(
     select ctid from seqctl.jobs
-    where state = 'ready' and queue = :queue
-      and type = :type_0 and requires_network = :network_0 and priority = :priority_0
-      and (run_at, id) >= (:run_at_0, :id_0) and run_at <= :now and (expires_at is null or expires_at > :now)
-      and not exists (select from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))
-    order by run_at, id limit :count_0
+    where state = 'ready' and queue = :queue and type = :type and requires_network = :network and priority = 0
+      and (run_at, id) >= (:run_at, :id) and run_at <= :now and (expires_at is null or expires_at > :now)
+      and not exists (select 1 from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))
+      and not exists (
+          select from seqctl.jobs
+          where priority <> 0 and state in ('new', 'ready') and queue = :queue and (case when priority > 0 then 1 else -1 end) = 1
+            and (case when state = 'new' then 0 when run_at > coalesce(woken_at, created_at) then run_at else -1 end) <= :now)
+    order by run_at, id limit :count
     for update skip locked))
 returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, type, priority, run_at,
           requires_network, order_key, dedupe_key, interruptions, overrides, history
@@ -23,78 +48,88 @@ returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, ty
 ;
 
 -- name: claim_merged
--- The same for several partitions of one priority. {partitions} is a UNION ALL of copies of `partition`, numbered _0,
--- _1 and so on. Each is in order already, so the database merges them without reading more than it takes.
+-- Every other case. Its ranges are :partitions, and each of :types in :bands above :level. It finds the head of each, and
+-- reads on in the first :breadth of them, for :depth jobs or what :depths says (see jobs/depths.py). It takes those jobs
+-- in order, up to the `barrier`: where it stopped reading, or a job that needs another step first. That is to have its
+-- type's limits locked, or with :strict, to be woken or admitted.
+--
+-- :rooms is type -> how many more may start, or -1 if its limits are not locked. Rows are locked only after the sort, and
+-- compared again under the lock, in case the job has just changed hands. OFFSET 0 keeps a subquery as it is written.
+with heads as materialized (
+    select *, coalesce((:depths::jsonb ->> type)::bigint, :depth) as depth,
+           row_number() over (order by priority desc, run_at, id) as place
+    from (
+        select r.type, r.network, 0 as band, -1 as stage, j.*
+        from jsonb_to_recordset(:partitions::jsonb) as r (type text, network integer, priority bigint, run_at bigint, id bigint),
+             lateral (select priority, run_at, id from seqctl.jobs
+                      where state = 'ready' and queue = :queue and type = r.type and requires_network = r.network
+                        and priority = r.priority and (run_at, id) >= (r.run_at, r.id) and run_at <= :now and {not_expired}
+                      order by run_at, id limit 1) j
+        union all
+        select r.*, j.*
+        from (values (1, -1), (1, 0), (-1, -1), (-1, 0)) as b (band, stage),
+             lateral (select type, network, b.band, b.stage
+                      from jsonb_array_elements_text(:types::text::jsonb) type, generate_series(0, :online::integer) network
+                      where b.band = any(:bands) and (b.stage = -1 or :strict = 1)
+                        and exists (select from seqctl.jobs
+                                    where {ranked} and queue = :queue and {band} = b.band and {stage} = b.stage)
+                      offset 0) r,
+             lateral (select priority, run_at, id from seqctl.jobs
+                      where {ranked} and queue = :queue and {band} = r.band and {stage} = r.stage and type = r.type
+                        and requires_network = r.network and priority > :level::bigint and run_at <= :now and {not_expired}
+                      order by priority desc, run_at, id limit 1) j
+    ) h, lateral (select (:rooms::jsonb ->> h.type)::bigint as room) limits
+    where room is distinct from 0
+),
+seen as materialized (
+    select h.type, h.room, h.depth, j.*
+    from (select * from heads where place <= :breadth and stage = -1 and (room is null or room > 0)) h,
+         lateral (select *, row_number() over (rows unbounded preceding) as n from (
+             (select ctid as address, claims, priority, run_at, id from seqctl.jobs
+              where h.band = 0 and state = 'ready' and queue = :queue and type = h.type and requires_network = h.network
+                and priority = h.priority and (run_at, id) >= (h.run_at, h.id) and run_at <= :now and {not_expired}
+              order by run_at, id limit least(h.depth, h.room))
+             union all
+             (select ctid, claims, priority, run_at, id from seqctl.jobs
+              where h.band <> 0 and {ranked} and queue = :queue and {band} = h.band and {stage} = -1 and type = h.type
+                and requires_network = h.network and priority <= h.priority and priority > :level::bigint
+                and run_at <= :now and {not_expired}
+              order by priority desc, run_at, id limit least(h.depth, h.room))) front) j
+),
+barrier as (
+    select -priority::bigint, run_at, id from heads where place > :breadth or stage = 0 or room < 0
+    union all
+    select -priority::bigint, run_at, id from seen where n = depth and (room is null or room > depth)
+    union all
+    select case when count(*) < :batch then -max(priority)::bigint else -2147483648 end, :now + 1, 0
+    from (values (1), (-1)) as b (band),
+         lateral (select priority from seqctl.jobs
+                  where :strict = 1 and b.band = any(:bands) and {ranked} and queue = :queue and {band} = b.band
+                    and {stage} between 1 and :now and {not_expired} limit :batch) asleep
+    union all
+    select 0, :now + 1, 0 where :strict = 1 and :level::bigint < 0 and {any_new}
+    order by 1, 2, 3 limit 1
+)
 update seqctl.jobs
-set state = 'active', claims = claims + 1, lease_until = :now + :lease, worker_id = :worker, progress = null
+set state = 'active', claims = claims + 1, started_at = :now, lease_until = :now + :lease, worker_id = :worker,
+    progress = null
 where ctid = any(array(
-    select place from ({partitions} order by run_at, id limit :count) oldest
-    where not exists (select from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))))
+    select address from (
+        select * from (
+            select address, claims, priority, run_at, id from seen where room is null
+            union all
+            select address, claims, priority, run_at, id
+            from (select *, row_number() over (partition by type order by priority desc, run_at, id) as of_type
+                  from seen where room > 0) limited
+            where of_type <= room
+        ) allowed
+        where ((-priority::bigint, run_at, id) <= (select * from barrier)) is not false
+        order by priority desc, run_at, id offset 0) c
+    where not exists (select 1 from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))
+      and exists (select from seqctl.jobs k where k.ctid = c.address and k.state || '' = 'ready' and k.claims = c.claims
+                  for update skip locked)
+    limit :count))
 returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, type, priority, run_at,
           requires_network, order_key, dedupe_key, interruptions, overrides, history
           , created_at, edited_at  -- optional
 ;
-
--- name: partition
--- Rows are locked in a condition, because Postgres treats the output of FOR UPDATE as unsorted, and would lock every
--- partition in full to sort it. The columns are compared again under the lock, in case the job has just changed hands.
-select * from (
-    select ctid as place, run_at, id from seqctl.jobs j
-    where state = 'ready' and queue = :queue
-      and type = :type_0 and requires_network = :network_0 and priority = :priority_0
-      and (run_at, id) >= (:run_at_0, :id_0) and run_at <= :now and (expires_at is null or expires_at > :now)
-      and exists (select from seqctl.jobs k where k.ctid = j.ctid and k.state || '' = 'ready' and k.claims = j.claims
-                  for update skip locked)
-    order by run_at, id limit :count_0
-) due
-
--- name: unlimited_partition
--- Empty: Postgres needs the LIMIT to merge, so it uses `partition` for all.
-
--- name: partition_heads
--- The head scan: the first job of each partition of these types, by one index probe for each priority in use, from
--- the highest down. It stops after 32 priorities that have a due job. It passes over expired jobs that maintenance
--- has yet to delete, so that claims, which hold locks, need not.
-with recursive heads (queue, type, network, id, due_above) as (
-    select t.queue, t.type, n.network,
-           (select id from seqctl.jobs j
-            where state = 'ready' and j.queue = t.queue and j.type = t.type and requires_network = n.network
-              and (expires_at is null or expires_at > :now)
-            order by priority desc, run_at, id limit 1),
-           0
-    from jsonb_to_recordset(:routes::jsonb) as t (queue text, type text), (values (0), (1)) as n (network)
-    union all
-    select h.queue, h.type, h.network,
-           (select j.id from seqctl.jobs j
-            where j.state = 'ready' and j.queue = h.queue and j.type = h.type and j.requires_network = h.network
-              and (j.expires_at is null or j.expires_at > :now)
-              and j.priority < (select priority from seqctl.jobs where id = h.id)
-            order by j.priority desc, j.run_at, j.id limit 1),
-           h.due_above + (select (run_at <= :now)::integer from seqctl.jobs where id = h.id)
-    from heads h where h.id is not null and h.due_above < 32
-)
-select queue, type, network, (select priority from seqctl.jobs where id = h.id),
-       (select run_at from seqctl.jobs where id = h.id), id
-from heads h where id is not null;
-
--- name: any_left
--- For --drain, in one snapshot, so that a job that changes state meanwhile is seen in one state or the other:
--- a ready job of ours, a keyed job that nobody has admitted yet, a running job that may come back or pass its order key
--- to one of ours, or an expired job that holds an order key until maintenance deletes it.
-select 1
-where exists (select from jsonb_to_recordset(:routes::jsonb) as t (queue text, type text)
-              where 1 = (select 1 from seqctl.jobs j
-                         where state = 'ready' and j.queue = t.queue and j.type = t.type and requires_network <= :online
-                         order by requires_network, priority desc, run_at, id limit 1))
-   or exists (select from seqctl.jobs where state = 'new' and queue = any(:queues))
-   or exists (select from seqctl.jobs
-              where state = 'active' and queue || '' = any(:queues) and (type = any(:types) or order_key is not null))
-   or exists (select from seqctl.jobs
-              where expires_at is not null and state in ('new', 'parked', 'ready') and expires_at <= :now
-                and queue || '' = any(:queues) and order_key || '' is not null);
-
--- name: any_pending
--- Whether a queue has a pending job. It reads one entry from each of two indexes, however large the table is.
-select 1
-where exists (select 1 from seqctl.jobs where state = 'ready' and queue = :queue)
-   or exists (select 1 from seqctl.jobs where state in ('new', 'parked') and queue = :queue);

@@ -41,6 +41,7 @@ select id from seqctl.jobs where id = any(array(select {holder_of_key} from {key
 
 -- name: move
 -- A pending job stays while a job of its order key runs. It moves without its dedupe key if that is taken in :queue.
+-- The OFFSET keeps Postgres from reading the holders of all keys into a hash table.
 update seqctl.jobs as j
 set queue = :queue, claims = claims + 1, unrouted_app = null,
     state = case when state = 'failed' or order_key is null then state else 'parked' end,
@@ -50,5 +51,5 @@ where id = any(:ids) and queue || '' = :source and state || '' in ('new', 'parke
   and (state || '' = 'failed' or (expires_at is null or expires_at > :now) and (j.order_key is null or not exists (
       select 1 from seqctl.jobs h
       where h.order_key is not null and (h.state in ('ready', 'active', 'detached') or h.overrun_at is not null)
-        and h.state || '' <> 'ready' and h.queue = j.queue and h.order_key = j.order_key)))
+        and h.state || '' <> 'ready' and h.queue = j.queue and h.order_key = j.order_key limit 1 offset 0)))
 returning id;

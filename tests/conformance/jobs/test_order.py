@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from seqctl import NonRetryableError
-from seqctl.jobs.claims import NEW_KEYED_PER_SCAN
+from seqctl.jobs.heads import NEW_KEYED_PER_SCAN
 from tests.conformance.jobs.stepping import ids
 from tests.support.waiting import wait_for
 

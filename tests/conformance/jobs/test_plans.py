@@ -1,6 +1,5 @@
 """What each query reads must not depend on the backlog or on the planner's statistics."""
 
-import json
 from collections import defaultdict
 
 import pytest
@@ -10,11 +9,10 @@ from seqctl.db.postgres import Postgres
 from seqctl.db.queries import Query
 from seqctl.db.sqlite import Sqlite
 from seqctl.jobs.claims import Claims
-from seqctl.jobs.partitions import Partition, Route
-from seqctl.jobs.planner import Claim
+from seqctl.jobs.partitions import Route
 from seqctl.records import Scope
 from seqctl.testing import Harness
-from tests.conformance.jobs.stepping import LEASE_MS, Stepper, sql
+from tests.conformance.jobs.stepping import LEASE_MS, Stepper, ids, sql
 
 BACKLOG = 8000  # of each kind
 TYPES = {
@@ -24,7 +22,7 @@ TYPES = {
     "rated": {"rate": Rate(1, 86_400_000)},
     "m": {"queue": "mail"},
 }
-WHOLE_TABLE = {"unrouted_jobs", "counts", "past_retention"}  # reports that are meant to scan
+WHOLE_TABLE = {"waiting_keys", "counts", "past_retention"}  # reports that are meant to scan
 READ_SO_FAR = """
     select cast(sum(pg_stat_get_xact_blocks_fetched(oid)) as bigint),
            cast(sum(pg_stat_get_xact_tuples_returned(oid)) as bigint)
@@ -70,11 +68,24 @@ class Meter:
         return costs
 
 
+def add_jobs(app, columns):
+    """`columns` is SQL for the type, state, priority, run_at, expires_at, order_key and dedupe_key of job n."""
+    sql(
+        app,
+        "insert into seqctl.jobs (type, state, priority, run_at, expires_at, order_key, dedupe_key,"
+        " queue, created_at, payload)"
+        f" with recursive s (n) as (select 1 union all select n + 1 from s where n < {BACKLOG})"
+        f" select {columns}, 'default', 1, 'null' from s",
+    )
+
+
 def add_backlog(app):
     now = app.stores.db.now()
-    kinds = [  # type, state, priority, run_at, expires_at, order_key, dedupe_key
+    kinds = [
         f"'a', 'ready', 0, {now + 10**12}, {now + 10**13}, null, 'd' || n",
         f"'a', 'ready', 9, {now + 10**12}, null, 'later' || n, null",
+        f"'a', 'ready', -n, {now + 10**12}, null, null, null",
+        "'unhandled', 'ready', n, 1, null, null, null",
         "'rated', 'ready', 5, 1, null, null, null",
         "'unhandled', 'ready', 5, 1, null, null, null",
         "'a', case n when 1 then 'detached' else 'parked' end, 0, 1, null, 'busy', null",
@@ -82,19 +93,16 @@ def add_backlog(app):
         "'a', 'detached', 0, 1, null, null, null",
     ]
     for kind in kinds:
-        sql(
-            app,
-            "insert into seqctl.jobs (type, state, priority, run_at, expires_at, order_key, dedupe_key,"
-            " queue, created_at, payload)"
-            f" with recursive s (n) as (select 1 union all select n + 1 from s where n < {BACKLOG})"
-            f" select {kind}, 'default', 1, 'null' from s",
-        )
+        add_jobs(app, kind)
 
 
 def do_everything(app, clock, w):
     """Runs every query of a job's life, and leaves no job behind."""
     store, admin = app.stores.job_store(), app.stores.jobs
-    app.enqueue("m", queue="default")
+    stray = [app.enqueue("m", queue="default", order_key=key) for key in (None, "stray")]
+    sql(
+        app, "update seqctl.jobs set unrouted_app = 'default' where id = any(:ids)", ids=list(map(int, stray))
+    )
     expired = app.enqueue("a", dedupe_key="short", ttl_ms=1, order_key="short")
     clock.advance(1)
     app.remove(app.enqueue("a", dedupe_key="short"))
@@ -123,6 +131,10 @@ def do_everything(app, clock, w):
     while jobs:
         jobs = w.step(5, jobs).claimed
     w.complete(*w.claim(queue="mail"))
+    ranked = [app.enqueue("b", priority=priority, delay_ms=1) for priority in (8, 7, -7, -8)]
+    clock.advance(1)
+    jobs = w.claim()
+    assert ids(jobs) == ranked and w.complete(*jobs)
     assert app.remove(behind)
     store.db.run(store.queries("seize", ids=[int(behind)], states=["ready"], token=-1))
     assert not Claims(store.db, [Route("default", "b")], "worker", LEASE_MS).any_left(
@@ -153,12 +165,13 @@ def test_no_query_reads_more_behind_a_backlog(app, db_dsn, monkeypatch, statisti
         "partition_heads",
         "claim",
         "claim_merged",
+        "wake",
         "settle",
         "delete",
         "elect",
         "park",
         "take_over",
-        "route",
+        "move",
     }
     grown = {
         name: (alone[name], cost)
@@ -195,29 +208,16 @@ def test_a_first_start_does_not_scan_the_backlog_for_each_type(app, harness, mon
     assert scans == []
 
 
-def nodes(plan):
-    yield plan
-    for child in plan.get("Plans", ()):
-        yield from nodes(child)
-
-
-@pytest.mark.parametrize("room", [{}, {"t0": 3}], ids=["free", "one limited"])
-def test_a_claim_of_many_types_reads_and_locks_about_what_it_takes(app, harness, monkeypatch, room):
-    types = [f"t{n}" for n in range(5)]
-    for type in types:
-        app.enqueue_many(type, range(1000))
-    store = app.stores.job_store()
-    claim = Claim("default", 10, [Partition(type, 1, 0) for type in types])
-    query, params = Claims(store.db, [], "worker", LEASE_MS).statement(claim, room)
-    if store.db.dialect == "postgres":
-        explain = Query(f"explain (analyze, format json) {query.sql}", "postgres")
-        [(plan,)] = store.db.rows((explain, params))
-        steps = list(nodes((json.loads(plan) if isinstance(plan, str) else plan)[0]["Plan"]))
-        kinds = {step["Node Type"] for step in steps}
-        assert "Merge Append" in kinds and not kinds & {"Sort", "Incremental Sort"}
-        locked = sum(s["Actual Rows"] * s["Actual Loops"] for s in steps if s["Node Type"] == "LockRows")
-        assert 10 <= locked <= 10 + len(types)
-    else:
-        meter = Meter(app, monkeypatch)
-        assert len(store.db.rows((query, params))) == 10
-        assert 0 < meter.take()["claim_merged"][0] * 50 < 5000  # fewer steps than there are jobs
+@pytest.mark.parametrize("priority", ["0", "n", "-n", "n % 3"])
+@pytest.mark.parametrize("run", [1, 40])
+def test_a_claim_of_many_types_reads_about_what_it_takes(app, worker, monkeypatch, priority, run):
+    types, at_once = 150, 300
+    add_jobs(app, f"'t' || (n / {run} % {types}), 'ready', {priority}, 1, null, null, null")
+    w = worker(*(f"t{n}" for n in range(types)))
+    w.claim(4 * at_once)  # it learns how the types take turns
+    meter, claims, taken = Meter(app, monkeypatch), 0, 0
+    while taken < 5 * at_once:
+        claimed = w.step(at_once).claimed
+        claims, taken = claims + (len(claimed) > 1), taken + len(claimed)
+    assert claims <= 15
+    assert meter.take()["claim_merged"][1] < 20 * at_once
