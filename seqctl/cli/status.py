@@ -95,13 +95,13 @@ def _queues(overview: Overview, trends: Trends | None) -> Iterator[Line]:
 def _causes(causes: Causes, now: int) -> Iterator[Line]:
     rows: list[list[output.Span]] = [
         [
-            (group.cause, output.COMMAND),
-            state,
-            f"{group.count:,}",
-            views.relative(min(group.last_at, now), now),
-            error,
+            (cause.group.cause, output.COMMAND),
+            cause.state,
+            f"{cause.group.count:,}{'+' * cause.sampled}",
+            views.relative(min(cause.group.last_at, now), now),
+            cause.last_error,
         ]
-        for _, state, group, error in causes.top[:_MOST_ROWS]
+        for cause in causes.top[:_MOST_ROWS]
     ]
     headers = ["CAUSE", "STATE", "COUNT", "LAST", "LAST ERROR"]
     yield from output.table(headers, rows, right=["COUNT"], cut=["LAST ERROR"]) if rows else ()

@@ -21,9 +21,10 @@ class Cause(NamedTuple):
     state: Literal["retrying", "failed", "dead"]
     group: Group
     last_error: str
+    sampled: bool  # there may be more than its count
 
     def as_json(self) -> dict[str, Any]:
-        return self.group.as_json() | {"of": self.of, "state": self.state, "last_error": self.last_error}
+        return self.group.as_json() | {key: value for key, value in self._asdict().items() if key != "group"}
 
 
 class Causes(NamedTuple):
@@ -44,7 +45,7 @@ def read_causes(stores: Stores, overview: Overview) -> Causes:
             key = kind, record.queue, getattr(record, "type", record.queue)
             causes.last_errors.setdefault(key, record.error or "")
         for group in sorted(group_by_cause(iter(records)), key=rank)[:_TOP]:
-            causes.top.append(Cause(of, state, group, headline(group.sample)))
+            causes.top.append(Cause(of, state, group, headline(group.sample), total > SAMPLE))
         if total > SAMPLE:
             causes.sampled.append(f"the newest {len(records):,} of {plural(total, noun)}")
 

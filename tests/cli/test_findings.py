@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import psycopg
@@ -78,6 +79,28 @@ def test_a_healthy_system_has_no_critical_finding(shop, build, store, warnings):
     build(shop.open(store))
     assert shop.codes() == dict.fromkeys(warnings, "warning")
     shop.seqctl("health")
+
+
+@pytest.mark.parametrize(
+    "reason", ["not_due", "backing_off", "paused", "left_behind", "no_handler", "failed"]
+)
+def test_the_command_of_each_reason_of_why_removes_it(shop, reason):
+    def reasons():
+        return {
+            each["reason"]: each["command"]
+            for each in shop.seqctl("jobs", "why", 2, "--json").json["reasons"]
+        }
+
+    shop.open("sqlite").ran("refund", [1])
+    shop.worker(queues=["default"])
+    options = {"not_due": {"delay_ms": 3_600_000}, "left_behind": {"queue": "urgent"}}.get(reason, {})
+    shop.ago().enqueue("refund", {"backing_off": "bad", "failed": "gone"}.get(reason, "hang"), **options)
+    if reason in ("backing_off", "failed"):
+        shop.past.run()
+    if reason == "paused":
+        shop.seqctl("queues", "pause", "refunds")
+    shop.follow(reasons()[reason])
+    wait_for(lambda: reason not in reasons(), interval=0.1)
 
 
 # Failures
@@ -288,6 +311,15 @@ def the_store_refuses_every_claim(shop):
     shop.worker(), shop.worker()
     wait_for(lambda: all(worker["state"] == "failing" for worker in shop.workers()), interval=0.1)
     return Advice("failing", mend)
+
+
+@broken("offline", "warning", "cannot reach the network")
+def the_only_worker_is_offline(shop):
+    app = shop.new_app()
+    app.network = SimpleNamespace(is_online=lambda: False, subscribe=lambda listener: None)
+    shop.worker(app)
+    shop.ago(minutes=5).enqueue("charge", requires_network=True)
+    return Advice("offline")
 
 
 @broken("workers_disagree", "warning", "limits of text")

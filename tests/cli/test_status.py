@@ -4,8 +4,10 @@ import os
 import pty
 import re
 import signal
+import sqlite3
 import struct
 import termios
+from contextlib import closing
 
 import pytest
 
@@ -123,6 +125,15 @@ def test_findings_come_first_worst_first_and_once_for_fifty_queues(seqctl, lite,
         r"\* Critical: No live worker.* and 47 more\. Since [-\d]+ [:\d]+ UTC \(24h ago\)\.$", first
     )
     assert second == "* Warning: 1 dead letter to decide on."
+
+
+def test_status_reads_no_receipts_so_their_number_cannot_slow_it(seqctl, lite):
+    lite.job("t", keep_result_ms=60_000, base_delay_ms=60_000)(lambda job: 1 / job.payload)
+    lite.enqueue_many("t", range(3))
+    lite.run(burst=True, log=Log())
+    with closing(sqlite3.connect("store.db")) as db:
+        db.executescript("drop table seqctl_receipts; drop table seqctl_results")
+    assert found(seqctl).keys() == {"retrying"}
 
 
 def test_a_small_screen_keeps_the_findings_and_marks_what_it_cut(lite, yesterday, spawn):
