@@ -79,7 +79,7 @@ class Poller:
         overran = self._overruns.settle()
         finished, began = held.unsettled, monotonic()
         is_retry = bool(self.outage.failures and finished)
-        # Set before the dispatcher is asked, so that a poison candidate waits for this claim.
+        # Set before the dispatcher is asked, so that a shutdown waits for this claim.
         held.claiming = True
         try:
             # After a failure the outcomes go alone, or a claim that keeps failing would hold them up.
@@ -99,7 +99,7 @@ class Poller:
             self._log_settled(finished, poll.refused, retried_at=began if is_retry else None)
         self.has_unlogged = False
         self.outage.succeeded()
-        again = dispatcher.after_poll(settled_some=bool(finished) or overran) or is_retry
+        again = dispatcher.after_poll() or is_retry
         if idle_check:
             found_nothing = bool(wanted) and not held.attempts and poll.wait_s != 0
             again |= idle_check.after_poll(

@@ -1,4 +1,4 @@
-"""Noticing that a worker has lost its leases, has code that hangs, or is stuck in a way that only a new process mends."""
+"""Noticing lost leases, hung code, and a worker that is stuck in a way that only a new process mends."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from seqctl.errors import SeqctlError, WorkerStuckError
 from seqctl.policy.units import format_duration
 from seqctl.work.attempt import Attempt
+from seqctl.work.handler import JOBS
 from seqctl.work.source import POLL_S
 from seqctl.worker.log import Log
 from seqctl.worker.maintenance import MaintenanceLoop
@@ -44,7 +45,7 @@ class Watchdog:
         if self._runner.abandoned and (stuck := self._check_abandoned(now)):
             return WorkerStuckError(
                 f"The handler of {stuck.handler.name} ignores its timeout, and only a new process frees it. "
-                f"{_advice(stuck)}, and use --processes to have workers restarted."
+                f"{hung_advice(stuck.handler.kind.name)}, and use --processes to have workers restarted."
             )
         loops = [
             *(poller.tried_at for poller in self._pollers),
@@ -99,7 +100,9 @@ class Watchdog:
         if not entry.is_hung and now > _hung_at(attempt, entry):
             entry.is_hung = entry.is_logged = True
             age = format_duration((now - (attempt.started_at or entry.since)) * 1000)
-            self._log.about(attempt, "hung", f"is still running after {age}. {_advice(attempt)}")
+            self._log.about(
+                attempt, "hung", f"is still running after {age}. {hung_advice(attempt.handler.kind.name)}"
+            )
         elif entry.withheld and not entry.is_logged and now > entry.since + _LOG_OVERRUN_AFTER_S:
             entry.is_logged = True
             self._log.about(attempt, "overrun", "is still running, so it cannot start again yet")
@@ -115,5 +118,7 @@ def _hung_at(attempt: Attempt, entry: Abandoned) -> float:
     )
 
 
-def _advice(attempt: Attempt) -> str:
-    return f"Give {attempt.handler.name} isolate=True, so that its timeout can kill it"
+def hung_advice(kind: str) -> str:
+    """Only a job type can be isolated."""
+    how = "Set isolate=True" if kind == JOBS.name else "Move that work to a job type with isolate=True"
+    return f"{how}, so that the timeout can kill it"

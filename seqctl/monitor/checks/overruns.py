@@ -1,6 +1,7 @@
 """Handlers that run on after their timeout, hang, or block the event loop."""
 
 from collections.abc import Iterator, Sequence
+from shlex import quote
 
 from seqctl.jobs.record import JobRecord
 from seqctl.monitor.finding import Finding, listed
@@ -10,6 +11,7 @@ from seqctl.policy.text import headline, plural
 from seqctl.policy.units import format_age
 from seqctl.stores import Stores
 from seqctl.worker.registry import WorkerRecord
+from seqctl.worker.watchdog import hung_advice
 
 _LOOP_DOWN_AFTER_MS = 60_000
 _STILL_BLOCKED_MS = 2000  # a worker looks several times a second, so a stall seen this lately goes on
@@ -27,7 +29,7 @@ def _hung(live: Sequence[WorkerRecord], now: int) -> Iterator[Finding]:
         yield Finding(
             "hung",
             f"{plural(len(hung), 'attempt')} of {listed(running.name for running in hung)} hung, running for up "
-            f"to {format_age(age_ms)}. Set isolate=True, so that the timeout can kill such code.",
+            f"to {format_age(age_ms)}. {hung_advice(hung[0].kind)}.",
             "seqctl running --stack",
             since=now - age_ms * 1000,
             queues=tuple(sorted({running.queue for running in hung})),
@@ -77,7 +79,7 @@ def _waits(id: str, worker: WorkerRecord) -> Finding:
     text = (
         f"Its retry waits for its previous attempt, which timed out but is still running on {_name(worker)}."
     )
-    return Finding("overrun", text, f"seqctl running {id} --stack")
+    return Finding("overrun", text, f"seqctl running {quote(id)} --stack")
 
 
 def _name(worker: WorkerRecord) -> str:

@@ -22,7 +22,7 @@ SLOW = {"timeout_ms": 100, "base_delay_ms": 1000, "jitter": False}
 
 
 @contextmanager
-def overrunning(app, harness, then=lambda job: "late result", *, job={}, **options):
+def overrunning(app, harness, then=lambda job: "late result", *, job=None, **options):
     """Inside the block a job has timed out, and its code still runs. Afterwards that has called `then` and ended."""
     gate = threading.Event()
 
@@ -31,7 +31,7 @@ def overrunning(app, harness, then=lambda job: "late result", *, job={}, **optio
         is_first_attempt = job.payload == "first" and not gate.is_set()
         return then(job) if is_first_attempt and gate.wait(60) else None
 
-    id = app.enqueue("slow", "first", **job)
+    id = app.enqueue("slow", "first", **job or {})
     with ThreadPoolExecutor() as pool:
         running = pool.submit(harness.run)
         try:
