@@ -31,8 +31,10 @@ class Source(Protocol):
 
     label: str
     slots: Mapping[str, int]  # queue -> handlers at once
-    handlers: Sequence[Handler]
     maintenance: Sequence[MaintenanceTask]
+
+    @property
+    def handlers(self) -> Sequence[Handler]: ...
 
     def settle_and_claim(self, finished: Sequence[Attempt], wanted: Mapping[str, int]) -> Poll:
         """Write these outcomes, then claim up to this many from each queue."""
