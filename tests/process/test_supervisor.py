@@ -40,7 +40,7 @@ def test_work_that_ends_its_process_costs_only_itself(rig, action):
     supervisor = rig.drain("--processes", 2)
     assert rig.reasons().keys() == {"poison"}
     assert set(rig.names("end")) == set(good)
-    assert len(supervisor.logged("restart")) >= 3
+    assert len(supervisor.logged("restart")) == 2  # the third run is in a child
     assert rig.left() == []
 
 
