@@ -45,6 +45,7 @@ def stored(job: JobRecord, pause: Pause | None, now: int) -> list[Line]:
         ("Queue", (pause.describe(job.queue, now), WARN) if pause else job.queue),
         ("State", _state(job, now)),
         ("Failures", str(job.attempts)),
+        ("Timed out", f"{views.relative(job.overrun_at, now)}, and still runs" if job.overrun_at else None),
         ("Progress", None if job.progress is None else f"{job.progress:.0%}"),
         ("Priority", str(job.priority) if job.priority else None),
         ("Order key", job.order_key),

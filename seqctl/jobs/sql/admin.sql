@@ -107,27 +107,28 @@ select queue, type, state, count(*), count(*) filter (where run_at <= (select :n
 from seqctl.jobs group by queue, type, state;
 
 -- name: count_ahead
--- The due jobs of one type that have a higher priority, or the same one and come before a position. It steps from one
--- priority to the next, so that it reads no delayed job, and counts at most :most in each.
-with recursive levels (priority) as (
-    select cast(2147483648 as bigint)
+-- The due jobs of one type that have a higher priority, or the same one and come before a position. It reads no delayed
+-- job, and counts at most :most in each index range. claim.sql explains bands and stages.
+select cast(sum(jobs) as bigint) from (
+    select (select count(*) from (
+                select 1 from seqctl.jobs
+                where state = 'ready' and queue = :queue and type = :type and requires_network = :network
+                  and priority = l.level and (run_at, id) < (l.before_at, l.before_id)
+                order by run_at, id limit :most) ahead) as jobs
+    from (select cast(:priority as integer) as level, cast(:run_at as bigint) as before_at, cast(:id as bigint) as before_id
+          union all
+          select 0, :now + 1, 0 where :priority < 0) l
     union all
-    select (select cast(priority as bigint) from seqctl.jobs j
-            where state = 'ready' and queue = :queue and type = :type and requires_network = :network
-              and j.priority < l.priority
-            order by j.priority desc limit 1)
-    from levels l where l.priority > :priority
-)
-select cast(coalesce(sum((
-    select count(*) from (
-        select 1 from seqctl.jobs j
-        where state = 'ready' and queue = :queue and type = :type and requires_network = :network
-          and j.priority = l.priority
-          and (run_at, id) < (case when l.priority = :priority then :run_at else :now + 1 end,
-                              case when l.priority = :priority then cast(:id as bigint) else 0 end)
-        order by run_at, id limit :most
-    ) ahead)), 0) as bigint)
-from (select priority from levels limit 10000) l where l.priority >= :priority;
+    select (select count(*) from (
+                select 1 from seqctl.jobs
+                where {ranked} and queue = :queue and {band} = +b.band and {stage} = -1 and type = :type
+                  and requires_network = :network and priority > :priority limit :most) awake)
+           + (select count(*) from (
+                select 1 from seqctl.jobs
+                where {ranked} and queue = :queue and {band} = +b.band and {stage} between 1 and :now
+                  and type || '' = :type and requires_network = :network and priority > :priority limit :most) asleep)
+    from (select 1 as band union all select -1) b
+) counts;
 
 -- name: promote
 update seqctl.jobs
