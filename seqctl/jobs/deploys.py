@@ -93,6 +93,8 @@ class WorkerTypes:
 
     def __init__(self, store: JobStore, worker: str, app: str) -> None:
         self.records: Sequence[TypeRecord] = ()  # of its own types, as it last read them
+        # For each two queues in which it serves versions of its app, the types that it does that for.
+        self.changing: dict[tuple[str, str], list[str]] = {}
         self._store = store
         self._worker = worker
         self._app = app
@@ -115,6 +117,9 @@ class WorkerTypes:
         ]
         for handler in others:
             by_type[handler.name].append(handler)
+            own = self._declared[handler.name].queue
+            for pair in ((own, handler.queue), (handler.queue, own)):
+                self.changing.setdefault(pair, []).append(handler.name)
         if others:
             self._declare(by_type)
         while self._decide():

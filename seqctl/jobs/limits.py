@@ -41,7 +41,7 @@ def claim_within_limits(
         running = count_running(active, apps)
         room = {type: _room(limits[type], running[type], now) if type in limits else 0 for type in types}
         has_rates = any(limit.rate for limit in limits.values())
-        statements = [claims.statement(claim, room) for claim in planned]
+        statements = list(map(claims.statement, planned, _shares(planned, room)))
         rows = [in_order(result) for result in run(*statements, commit=not has_rates)]
         taken = Counter(row.type for batch in rows for row in batch)
         if has_rates:
@@ -55,6 +55,18 @@ def claim_within_limits(
                     records.append(queries("record_starts", type=type, app=apps[type], starts=starts))
             run(*records, commit=True)
     return LimitedClaim(rows, {t: _blocked_until(limits.get(t), now) for t in types if taken[t] >= room[t]})
+
+
+def _shares(planned: Sequence[Claim], room: Mapping[str, int]) -> list[dict[str, int]]:
+    """Each claim's part of each type's room. A worker may serve a type in several queues: the oldest job goes first."""
+    shares: list[dict[str, int]] = [{} for _ in planned]
+    left = dict(room)
+    waiting = [(p.cursor, place, p.type) for place, claim in enumerate(planned) for p in claim.partitions]
+    for _, place, type in sorted(waiting):
+        if type in left and type not in shares[place]:
+            shares[place][type] = min(left[type], planned[place].wanted)
+            left[type] -= shares[place][type]
+    return shares
 
 
 def _room(limits: Limits, running: int, now: int) -> int:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -12,7 +12,7 @@ from seqctl.db.batches import in_batches, in_pages
 from seqctl.db.queries import Rows
 from seqctl.errors import LockedError
 from seqctl.jobs.deploys import WorkerTypes
-from seqctl.jobs.moving import Move
+from seqctl.jobs.moving import Move, join_their_keys
 from seqctl.jobs.overruns import recover_failed_overruns
 from seqctl.jobs.receipt_retention import ReceiptRetention
 from seqctl.jobs.store import JobStore
@@ -115,6 +115,12 @@ class JobMaintenance:
                 with suppress(LockedError):
                     moved += move.batch([id for (id,) in page]).moved
         return bool(moved)
+
+    def keep_keys_together(self, new_keyed: Mapping[str, Collection[int]]) -> None:
+        """Call it before these jobs, which are by queue, are admitted."""
+        for (queue, other), types in self._types.changing.items():
+            if queue in new_keyed:
+                join_their_keys(self._store, list(new_keyed[queue]), types, other)
 
     def _unrouted(self, type: str, app: str, after: int, limit: int) -> Rows:
         page = self._store.queries("unrouted_jobs", type=type, app=app, after=after, limit=limit)

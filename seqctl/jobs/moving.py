@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from seqctl.db.batches import in_batches, split_by_size
+from seqctl.errors import LockedError
 from seqctl.jobs.row import PENDING, JobRow
 from seqctl.jobs.store import JobStore, OrderKey
 from seqctl.policy.ids import NumberSet
@@ -19,6 +21,16 @@ def move_jobs(store: JobStore, ids: Sequence[int], queue: str) -> Iterator[Moved
     """Move exactly these jobs. Yields after each batch."""
     chosen = NumberSet(ids)
     return in_batches(ids, Move(store, queue, chosen.__contains__).batch)
+
+
+def join_their_keys(store: JobStore, new: Sequence[int], types: Sequence[str], queue: str) -> None:
+    """Move those of these new jobs that must wait for a job of their order key in `queue`.
+
+    When a type changes its queue, a producer's open transaction can still put a job in the former one.
+    """
+    if rows := store.db.rows(store.queries("behind_in_other_queue", ids=new, types=types, queue=queue)):
+        with suppress(LockedError):
+            Move(store, queue, lambda id: True, wait=False).batch([id for (id,) in rows])
 
 
 class Move:

@@ -118,6 +118,7 @@ class JobSource:
         self._planner.scanned(scan, began)
         # Elect the holders of new keys before the next claim is planned, or later jobs would overtake them.
         if scan.new_keyed:
+            self._maintenance.keep_keys_together(scan.new_keyed)
             self._planner.elected(self._store.admit(scan.new_keyed))
 
     def _claim_within_limits(self, claims: Sequence[Claim], *, just_settled: bool) -> list[list[JobRow]]:

@@ -28,6 +28,15 @@ select k.key, j.type, j.id from {key_rows} cross join lateral (
     select type, id from seqctl.jobs where id = {holder_of_key} and state || '' = 'ready'
     offset 0) j;
 
+-- name: behind_in_other_queue
+-- Those of these new jobs whose order key has an older or a running job in :queue.
+select j.id from seqctl.jobs j
+where j.id = any(:ids) and j.type || '' = any(:types)
+  and exists (select 1 from (select cast(:queue as text) as queue, j.order_key as key) k
+              where {first_waiting_for_key} < j.id
+                 or exists (select 1 from seqctl.jobs o where o.id = {holder_of_key} and (o.id < j.id or o.state || '' <> 'ready')))
+order by j.id;
+
 -- name: lock_holders
 -- Claims take no lock on a key. So its holder is locked here, and the next statement sees whether it has started.
 select id from seqctl.jobs where id = any(array(select {holder_of_key} from {key_rows})) for update;

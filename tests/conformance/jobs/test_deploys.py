@@ -134,6 +134,28 @@ def test_keys_hold_while_a_named_app_changes_the_queue_of_a_type(app, harness, w
     assert [new_code.enqueue("t"), old_code.enqueue("t")] == ids(new.claim(queue="new"))
 
 
+def test_a_key_holds_when_a_job_is_committed_to_the_old_queue_just_after_the_change(app, harness, worker):
+    worker(t={"queue": "old"}, app_name="shop").leave()
+    new = worker(t={"queue": "new"}, app_name="shop")
+    straggler = app.enqueue("t", order_key="k", queue="old")
+    later, other = app.enqueue("t", order_key="k"), app.enqueue("t", order_key="other")
+    assert ids(new.claim(queue="new")) == [other]
+    for id in (straggler, later):
+        (job,) = new.claim(queue="old")
+        assert job.id == id
+        new.complete(job)
+
+
+def test_a_limit_holds_across_the_queues_of_one_worker(app, harness, worker):
+    worker(t={"queue": "old"}, app_name="shop").leave()
+    new = worker(t={"queue": "new", "concurrency": 3}, app_name="shop")
+    first = app.enqueue_many("t", range(5), queue="old")
+    harness.clock.advance(1)
+    app.enqueue_many("t", range(5), queue="new")
+    claimed = new.source.settle_and_claim([], {"new": 10, "old": 10}).claimed
+    assert [attempt.row.id for attempt in claimed] == first[:3]
+
+
 def test_a_canary_that_is_rolled_back_leaves_no_job_of_a_named_app_behind(app, harness, worker, producer):
     old = worker(t={"queue": "old"}, app_name="shop")
     canary = worker(t={"queue": "new"}, app_name="shop")
