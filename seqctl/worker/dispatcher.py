@@ -95,7 +95,7 @@ class Dispatcher:
             elif attempts:
                 self._state.wake_main_by(self._runner.start(attempts))
 
-    def after_poll(self, *, settled_some: bool = False) -> bool:
+    def after_poll(self) -> bool:
         """Start or end a candidate's turn. Returns whether claims have become possible again."""
         held = self._held.attempts
         if self._state.stopping and not held:
