@@ -96,5 +96,6 @@ class Claims:
             "online": merge.online,
             "strict": merge.is_strict,
             "rooms": {**merge.rooms, **{p.type: room[p.type] for p in claim.partitions if p.type in room}},
+            "reads_all": claim.level >= 0 and len(partitions) <= merge.reach.breadth,
             **merge.reach._asdict(),
         }

@@ -61,10 +61,13 @@ with heads as materialized (
     from (
         select r.type, r.network, 0 as band, -1 as stage, j.*
         from jsonb_to_recordset(:partitions::jsonb) as r (type text, network integer, priority bigint, run_at bigint, id bigint),
-             lateral (select priority, run_at, id from seqctl.jobs
-                      where state = 'ready' and queue = :queue and type = r.type and requires_network = r.network
-                        and priority = r.priority and (run_at, id) >= (r.run_at, r.id) and run_at <= :now and {not_expired}
-                      order by run_at, id limit 1) j
+             lateral (select r.priority, r.run_at, r.id where :reads_all = 1  -- the cursor will do for the head
+                      union all
+                      (select priority, run_at, id from seqctl.jobs
+                       where :reads_all = 0 and state = 'ready' and queue = :queue and type = r.type
+                         and requires_network = r.network and priority = r.priority and (run_at, id) >= (r.run_at, r.id)
+                         and run_at <= :now and {not_expired}
+                       order by run_at, id limit 1)) j
         union all
         select r.*, j.*
         from (values (1, -1), (1, 0), (-1, -1), (-1, 0)) as b (band, stage),

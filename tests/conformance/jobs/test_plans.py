@@ -84,7 +84,7 @@ def add_backlog(app):
     kinds = [
         f"'a', 'ready', 0, {now + 10**12}, {now + 10**13}, null, 'd' || n",
         f"'a', 'ready', 9, {now + 10**12}, null, 'later' || n, null",
-        f"'a', 'ready', -n, {now + 10**12}, null, null, null",
+        f"'a', 'ready', n - {BACKLOG // 2}, {now + 10**12}, null, null, null",
         "'unhandled', 'ready', n, 1, null, null, null",
         "'rated', 'ready', 5, 1, null, null, null",
         "'unhandled', 'ready', 5, 1, null, null, null",
