@@ -114,12 +114,15 @@ class RedisDriver(Driver):
         return len(deleted) + sum(int(self._client.script("drop_bodiless", *batch)) for batch in rest)
 
     def counts(self) -> dict[str, Counts]:
-        counts = {}
-        for name in self._client.queue_names():
-            hidden, ready, dead, retrying, held, age_ms = self._client.script("counts", name, MOST_HIDDEN)
-            if hidden or ready or dead:
-                counts[name] = Counts(hidden + ready, ready, age_ms if ready else None, dead, retrying, held)
-        return counts
+        names = self._client.queue_names()
+        rows: list[list[int]] = []
+        while len(rows) < len(names):
+            rows += self._client.script("counts", MOST_HIDDEN, *names[len(rows) : len(rows) + _BATCH])
+        return {
+            name: Counts(hidden + ready, ready, age_ms if ready else None, dead, retrying, held)
+            for name, (hidden, ready, dead, retrying, held, age_ms) in zip(names, rows, strict=True)
+            if hidden or ready or dead
+        }
 
     def queues(self) -> list[str]:
         return self._client.queue_names()

@@ -348,23 +348,28 @@ end
 return {page[1], gone}
 
 -- name: counts no-writes
--- queue, how many hidden messages to look at. Returns the numbers hidden, ready, dead, retrying and held, and for how
--- long the first has been visible.
-local queue, most = ARGV[2], tonumber(ARGV[3])
-local key, retrying_key, later = 'oseq:q:' .. queue, 'seqctl:retrying:' .. queue, '(' .. whole(now)
-local held = 0
-for _, id in ipairs(call('ZRANGE', key, later, '+inf', 'BYSCORE', 'LIMIT', 0, most)) do
-  local count = tonumber(redis.pcall('HGET', 'oseq:m:' .. id, 'read_ct')) or 0
-  local note = count > 0 and note_of(queue, id)
-  if note and (note.in_flight or note.read_ct ~= count) then held = held + 1 end
+-- how many hidden messages to look at, queues... For each: the numbers hidden, ready, dead, retrying and held, and for
+-- how long its first has been visible. It stops early once it has done enough for one script.
+local most, work, counts = tonumber(ARGV[2]), 0, {}
+while work < most and #counts < #ARGV - 2 do
+  local queue = ARGV[3 + #counts]
+  local key, retrying_key, later = 'oseq:q:' .. queue, 'seqctl:retrying:' .. queue, '(' .. whole(now)
+  local soonest, held = call('ZRANGE', key, later, '+inf', 'BYSCORE', 'LIMIT', 0, most), 0
+  for _, id in ipairs(soonest) do
+    local count = tonumber(redis.pcall('HGET', 'oseq:m:' .. id, 'read_ct')) or 0
+    local note = count > 0 and note_of(queue, id)
+    if note and (note.in_flight or note.read_ct ~= count) then held = held + 1 end
+  end
+  -- Notes that wait to be pruned are left out only while that is quick.
+  local retrying = math.min(call('ZCARD', retrying_key), call('ZCARD', key))
+  if retrying <= 4 * most then retrying = call('ZINTERCARD', 2, key, retrying_key) end
+  local head = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or now
+  counts[#counts + 1] = {call('ZCOUNT', key, later, '+inf'), call('ZCOUNT', key, '-inf', whole(now)),
+                         call('LLEN', 'oseq:dead:' .. queue) + call('LLEN', 'seqctl:kept:' .. queue), retrying, held,
+                         math.max(0, now - math.max(0, head))}
+  work = work + #soonest + retrying + 10
 end
--- Notes that wait to be pruned are left out only while that is quick.
-local retrying = math.min(call('ZCARD', retrying_key), call('ZCARD', key))
-if retrying <= 4 * most then retrying = call('ZINTERCARD', 2, key, retrying_key) end
-local head = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or now
-return {call('ZCOUNT', key, later, '+inf'), call('ZCOUNT', key, '-inf', whole(now)),
-        call('LLEN', 'oseq:dead:' .. queue) + call('LLEN', 'seqctl:kept:' .. queue), retrying, held,
-        math.max(0, now - math.max(0, head))}
+return counts
 
 -- name: dead_page no-writes
 -- queue, start, count, budget. Also returns how many entries have ever been taken out, which shifts the rest.

@@ -7,7 +7,7 @@ import pytest
 from seqctl.admin.move import Move
 from seqctl.admin.purge import Purge
 from seqctl.db.queries import Query
-from seqctl.messages.driver import Changes, Read
+from seqctl.messages.driver import MOST_HIDDEN, Changes, Read
 from seqctl.messages.source import MessageSource
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.crashes import LOSS_LIMIT
@@ -278,6 +278,16 @@ def test_pruning_reaches_every_page_and_keeps_the_notes_of_live_messages(driver,
     for _ in range(10):
         driver.notes.prune()
     assert other_program.stored_notes() == 700
+
+
+def test_a_queue_is_counted_after_one_with_many_hidden_messages(driver):
+    driver.send_many("a", range(MOST_HIDDEN + 1), delay_ms=60_000)
+    driver.send("b", 1)
+    driver.read("b")
+    assert {queue: (c.depth, c.held) for queue, c in driver.counts().items()} == {
+        "a": (MOST_HIDDEN + 1, 0),
+        "b": (1, 1),
+    }
 
 
 def test_the_newest_dead_letters_come_from_every_queue(driver, clock):
