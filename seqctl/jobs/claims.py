@@ -57,6 +57,7 @@ class Claims:
         self._routes = routes
         self._claim = self._queries.variant("claim", optional=with_times)
         self._claim_merged = self._queries.variant("claim_merged", optional=with_times)
+        self._claim_partitions = self._queries.variant("claim_partitions", optional=with_times)
         self._fixed = {"worker": worker, "lease": int(lease_ms * 1000), "batch": WOKEN_PER_SCAN}
         self._types: dict[str, list[str]] = {}
         for queue, type in routes:
@@ -88,14 +89,17 @@ class Claims:
             bands.append(-1)
             networks = range(merge.online + 1)
             partitions += [Partition(type, n, 0) for type in self._types[claim.queue] for n in networks]
-        return self._claim_merged, params | {
+        reads_all = claim.level >= 0 and len(partitions) <= merge.reach.breadth
+        locked = {p.type: room[p.type] for p in claim.partitions if p.type in room}
+        is_plain = merge.is_plain and reads_all and not locked and self._claim_partitions.sql
+        return self._claim_partitions if is_plain else self._claim_merged, params | {
             "partitions": list(map(_range, partitions)),
             "types": self._types_json[claim.queue],
             "bands": bands,
             "level": claim.level,
             "online": merge.online,
             "strict": merge.is_strict,
-            "rooms": {**merge.rooms, **{p.type: room[p.type] for p in claim.partitions if p.type in room}},
-            "reads_all": claim.level >= 0 and len(partitions) <= merge.reach.breadth,
+            "rooms": {**merge.rooms, **locked},
+            "reads_all": reads_all,
             **merge.reach._asdict(),
         }

@@ -27,6 +27,7 @@ class Merge(NamedTuple):
     online: bool = True
     looks_above: bool = True
     is_strict: bool = True
+    is_plain: bool = False  # its level is 0, and nothing is expected above
 
 
 class Claim(NamedTuple):
@@ -135,7 +136,8 @@ class Planner:
         looks_above = not is_slow or level == LOWEST or (level == 0 and queue in self._urgent)
         rooms = {type: 0 if self._blocked.get(type, 0) > now else _NOT_LOCKED for type in scan.limited}
         reach = self._depths_for(queue, level).plan(wanted, len(due))
-        return Merge(reach, rooms, online, looks_above, is_strict=not scan.many_dead)
+        is_plain = level == 0 and queue not in self._urgent and not scan.many_dead
+        return Merge(reach, rooms, online, looks_above, is_strict=not scan.many_dead, is_plain=is_plain)
 
     def _depths_for(self, queue: str, level: int) -> Depths:
         """A claim of one rare priority says nothing about the claims that take many."""

@@ -103,11 +103,13 @@ def test_two_claims_share_no_job_and_skip_no_more_than_is_taken(race, types):
     assert ids(second) == stored[2:]
 
 
-@pytest.mark.parametrize("types", ["t", "tu"])
+@pytest.mark.parametrize(("types", "is_plain"), [("t", True), ("tu", True), ("tu", False)])
 @pytest.mark.parametrize("then_fails", [False, True])
-def test_a_claim_with_an_old_snapshot_does_not_take_a_job_that_changed_hands(race, types, then_fails):
+def test_a_claim_with_an_old_snapshot_does_not_take_a_job_that_changed_hands(
+    race, types, is_plain, then_fails
+):
     w, id = race.worker("u"), race.app.enqueue("t")
-    merge = Merge(Depths().plan(5, 2), {}) if len(types) > 1 else None
+    merge = Merge(Depths().plan(5, 2), {}, is_plain=is_plain) if len(types) > 1 else None
     claim = Claim("default", 5, [Partition(type, 1, 0) for type in types], merge)
     routes = [Route("default", type) for type in types]
     query, params = Claims(race.store.db, routes, "late", LEASE_MS).statement(claim, {})

@@ -47,6 +47,38 @@ returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, ty
           , created_at, edited_at  -- optional
 ;
 
+-- name: claim_partitions
+-- The same for several :partitions of priority 0 that have no limits. It is the part of `claim_merged` that those need:
+-- Postgres takes so long to set up the rest that a drain at concurrency 3 would be a quarter slower.
+with seen as materialized (
+    select r.depth, j.*
+    from (select *, coalesce((:depths::jsonb ->> type)::bigint, :depth) as depth
+          from jsonb_to_recordset(:partitions::jsonb) as p (type text, network integer, run_at bigint, id bigint) offset 0) r,
+         lateral (select ctid as address, claims, run_at, id,
+                         row_number() over (order by run_at, id rows unbounded preceding) as n
+                  from seqctl.jobs
+                  where state = 'ready' and queue = :queue and type = r.type and requires_network = r.network
+                    and priority = 0 and (run_at, id) >= (r.run_at, r.id) and run_at <= :now and {not_expired}
+                  order by run_at, id limit r.depth) j
+    where not exists (select 1 from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))
+      and not exists (select from seqctl.jobs where {ranked} and queue = :queue and {band} = 1 and {stage} <= :now)
+)
+update seqctl.jobs
+set state = 'active', claims = claims + 1, started_at = :now, lease_until = :now + :lease, worker_id = :worker,
+    progress = null
+where ctid = any(array(
+    select address from (
+        select address, claims from seen
+        where ((run_at, id) <= (select run_at, id from seen where n = depth order by run_at, id limit 1)) is not false
+        order by run_at, id offset 0) c
+    where exists (select from seqctl.jobs k where k.ctid = c.address and k.state || '' = 'ready' and k.claims = c.claims
+                  for update skip locked)
+    limit :count))
+returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, type, priority, run_at,
+          requires_network, order_key, dedupe_key, interruptions, overrides, history
+          , created_at, edited_at  -- optional
+;
+
 -- name: claim_merged
 -- Every other case. Its ranges are :partitions, and each of :types in :bands above :level. It finds the head of each, and
 -- reads on in the first :breadth of them, for :depth jobs or what :depths says (see jobs/depths.py). It takes those jobs

@@ -220,4 +220,4 @@ def test_a_claim_of_many_types_reads_about_what_it_takes(app, worker, monkeypatc
         claimed = w.step(at_once).claimed
         claims, taken = claims + (len(claimed) > 1), taken + len(claimed)
     assert claims <= 15
-    assert meter.take()["claim_merged"][1] < 20 * at_once
+    assert 0 < max(read for name, (_, read) in meter.take().items() if "claim" in name) < 20 * at_once
