@@ -62,7 +62,9 @@ class Endings:
         process = _process_name(os.getpid()) if isinstance(first, Attempt) else None
         statements: list[Statement] = []
         deleting: dict[tuple[str, bool], dict[str, int]] = defaultdict(dict)
-        for keeping, alike in self._by_keeping(settlements):
+        groups = list(self._by_keeping(settlements))
+        shared = {"process": process, "type": first.row.type if len(groups) == 1 else None}
+        for keeping, alike in groups:
             outcome = alike[0].outcome.kind
             deleting[outcome, keeping.receipts].update({s.row.id: s.row.token for s in alike})
             if keeping.result_ms:
@@ -76,12 +78,12 @@ class Endings:
         for (outcome, receipts), tokens in deleting.items():
             for name in ("write_receipts", "delete") if receipts else ("delete_without_receipts",):
                 statements.append(
-                    self._queries(name, ids=tokens.keys(), tokens=tokens, outcome=outcome, process=process)
+                    self._queries(name, ids=tokens.keys(), tokens=tokens, outcome=outcome, **shared)
                 )
         return statements
 
     def _by_keeping(self, settlements: Sequence[Any]) -> Iterator[tuple[_Keeping, Sequence[Any]]]:
-        """Groups that have one outcome. A worker goes by its own handlers, and others by the stored declarations."""
+        """Groups of one type and outcome. A worker goes by its own handlers, and others by the stored declarations."""
         try:
             by_handler = defaultdict(list)
             for attempt in settlements:

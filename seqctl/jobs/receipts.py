@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
-from itertools import chain, groupby, starmap
+from itertools import chain, cycle, groupby, starmap
 from operator import attrgetter
 from typing import Any
 
@@ -96,15 +96,15 @@ def _receipt(
     )
 
 
-def _unpacked(rows: Rows, wanted: set[int] | None = None) -> list[Receipt]:
+def _unpacked(rows: Rows, only_type: str | None, wanted: set[int] | None = None) -> list[Receipt]:
     """The receipts in these rows, by id."""
     found = []
-    for outcome, queue, type, worker, process, at, *arrays in rows:
-        shared = outcome, queue, type, worker, process, at
-        for id, failures, created_ago, started_ago in zip(*map(payloads.decode, arrays), strict=True):
-            if wanted is None or id in wanted:
-                started_at = None if started_ago is None else at - started_ago
-                found.append(_receipt(id, *shared, failures, at - created_ago, started_at))
+    for outcome, queue, worker, process, at, *texts in rows:
+        types, *arrays = map(payloads.decode, texts)
+        for type, id, failures, created_ago, started_ago in zip(cycle(types), *arrays):
+            if (wanted is None or id in wanted) and only_type in (None, type):
+                times = at - created_ago, None if started_ago is None else at - started_ago
+                found.append(_receipt(id, outcome, queue, type, worker, process, at, failures, *times))
     return sorted(found, key=_NUMBER)
 
 
@@ -132,7 +132,7 @@ class Receipts:
 
     def _find(self, scope: Scope, ids: Sequence[int]) -> Iterator[JobRecord]:
         receipts = _unpacked(
-            self._rows("receipts", scope, blocks=list({id // _BLOCK for id in ids})), set(ids)
+            self._rows("receipts", scope, blocks=list({id // _BLOCK for id in ids})), scope.type, set(ids)
         )
         return first_of_each(self._results(scope, self._rows("result_sizes_by_id", scope, ids=ids)), receipts)
 
@@ -147,5 +147,5 @@ class Receipts:
             blocks = sorted({block for (block,) in page})
             for start in range(0, len(blocks), _BLOCKS_AT_ONCE):
                 yield from _unpacked(
-                    self._rows("receipts", scope, blocks=blocks[start : start + _BLOCKS_AT_ONCE])
+                    self._rows("receipts", scope, blocks=blocks[start : start + _BLOCKS_AT_ONCE]), scope.type
                 )

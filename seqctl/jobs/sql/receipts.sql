@@ -5,27 +5,35 @@
 finished_at > :now - 86400000000
 
 -- name: receipt_columns
-outcome, queue, type, worker_id, process, finished_at,
+outcome, queue, worker_id, process, finished_at, array_to_json(types)::text,
 array_to_json(ids)::text, array_to_json(failures)::text, array_to_json(created_ago)::text, array_to_json(started_ago)::text
 
 -- name: finished_in_scope
 outcome || '' = any(:outcomes) and finished_at >= cast(:since as bigint)
 and (cast(:queue as text) is null or queue || '' = cast(:queue as text))
-and (cast(:type as text) is null or type || '' = cast(:type as text))
+
+-- name: receipt_has_type
+(:type::text is null or :type::text = any(types))
+
+-- name: result_has_type
+(cast(:type as text) is null or type = cast(:type as text))
 
 -- name: receipt_blocks
 select block from seqctl.receipts
-where block > cast(:after as bigint) and {is_recent} and {finished_in_scope} order by block limit :limit;
+where block > cast(:after as bigint) and {is_recent} and {finished_in_scope} and {receipt_has_type}
+order by block limit :limit;
 
 -- name: receipts
-select {receipt_columns} from seqctl.receipts where block = any(:blocks) and {is_recent} and {finished_in_scope};
+select {receipt_columns} from seqctl.receipts
+where block = any(:blocks) and {is_recent} and {finished_in_scope} and {receipt_has_type};
 
 -- name: result_bytes
 octet_length(payload) + coalesce(octet_length(result), 0)
 
 -- name: result_sizes
 select id, {result_bytes} from seqctl.results
-where id > cast(:after as bigint) and kept_until + 0 > :now and {finished_in_scope} order by id limit :limit;
+where id > cast(:after as bigint) and kept_until + 0 > :now and {finished_in_scope} and {result_has_type}
+order by id limit :limit;
 
 -- name: result_sizes_by_id
 select id, {result_bytes} from seqctl.results where id = any(:ids) order by id;
@@ -36,7 +44,8 @@ convert_to(payload, 'UTF8')
 -- name: results
 select id, outcome, queue, type, worker_id, process, finished_at, failures, created_at, started_at,
        kept_until, {payload_bytes}, result, result_error
-from seqctl.results where id = any(:ids) and kept_until + 0 > :now and {finished_in_scope} order by id;
+from seqctl.results where id = any(:ids) and kept_until + 0 > :now and {finished_in_scope} and {result_has_type}
+order by id;
 
 -- name: last_old_receipt
 -- Of the oldest :limit rows, the last that is past the age or the count, and how many are.

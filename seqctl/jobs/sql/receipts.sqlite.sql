@@ -1,5 +1,8 @@
 -- name: receipt_columns
-outcome, queue, type, worker_id, process, finished_at, ids, failures, created_ago, started_ago
+outcome, queue, worker_id, process, finished_at, types, ids, failures, created_ago, started_ago
+
+-- name: receipt_has_type
+(:type is null or :type in (select value from json_each(types)))
 
 -- name: result_bytes
 length(cast(payload as blob)) + coalesce(length(cast(result as blob)), 0)

@@ -5,18 +5,19 @@
 
 -- name: delete
 -- Ends jobs with one :outcome, and writes the receipts of those that it has deleted. It returns their ids joined by
--- commas, which is much quicker than a row for each.
+-- commas, which is much quicker than a row for each. :type is null unless they all have the same one.
 with gone as (
     delete from seqctl.jobs
     where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint and (select {notify_if_awaited})
-    returning id, queue, type, worker_id, {failures} as failures, created_at, {last_start} as started_at
+    returning id, queue, type, worker_id, {failures} as failures, created_at, {last_start} as started_at,
+              (select :now) as at
 )
-insert into seqctl.receipts (number, block, finished_at, outcome, queue, type, worker_id, process,
-                             ids, failures, created_ago, started_ago)
-select max(nextval('seqctl.receipt_numbers')), id / 64, (select :now), :outcome::text, queue, type, worker_id,
-       :process::text, array_agg(id), array_agg(failures), array_agg((select :now) - created_at),
-       array_agg((select :now) - started_at)
-from gone group by id / 64, queue, type, worker_id
+insert into seqctl.receipts (number, block, finished_at, outcome, queue, worker_id, process,
+                             types, ids, failures, created_ago, started_ago)
+select max(nextval('seqctl.receipt_numbers')), id / 64, at, :outcome::text, queue, worker_id, :process::text,
+       coalesce(array_agg(type) filter (where :type::text is null), array[:type::text]),
+       array_agg(id), array_agg(failures), array_agg(at - created_at), array_agg(at - started_at)
+from gone group by id / 64, queue, worker_id, at
 returning array_to_string(ids, ',');
 
 -- name: write_receipts

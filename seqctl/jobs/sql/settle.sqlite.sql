@@ -1,11 +1,14 @@
 -- name: write_receipts
-insert into seqctl_receipts (number, block, finished_at, outcome, queue, type, worker_id, process,
-                             ids, failures, created_ago, started_ago)
-select (select coalesce(max(number), 0) from seqctl_receipts) + sum(count(*)) over (rows unbounded preceding),
-       j.id / 64, :now, :outcome, queue, j.type, worker_id, :process, json_group_array(j.id), json_group_array({failures}),
+-- t.rowid is a job's position in :tokens, so the numbers rise by one for each job.
+insert into seqctl_receipts (number, block, finished_at, outcome, queue, worker_id, process,
+                             types, ids, failures, created_ago, started_ago)
+select (select coalesce(max(number), 0) from seqctl_receipts) + max(t.rowid) + 1,
+       j.id / 64, :now, :outcome, queue, worker_id, :process,
+       iif(:type is null, json_group_array(j.type) filter (where :type is null), json_array(:type)),
+       json_group_array(j.id), json_group_array({failures}),
        json_group_array(:now - created_at), json_group_array(:now - {last_start})
 from json_each(:tokens) t cross join seqctl_jobs j on j.id = cast(t.key as integer)
-where j.claims = t.value group by j.id / 64, queue, j.type, worker_id
+where j.claims = t.value group by j.id / 64, queue, worker_id
 returning trim(ids, '[]');
 
 -- name: keep_results

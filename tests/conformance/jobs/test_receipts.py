@@ -2,9 +2,11 @@
 
 import random
 from datetime import timedelta
+from itertools import chain
 
 from seqctl import NonRetryableError
 from seqctl.jobs.receipt_retention import ReceiptRetention
+from seqctl.records import Scope
 from tests.conformance.jobs.stepping import LEASE_MS, sql
 
 DAY_MS = 86_400_000
@@ -91,6 +93,9 @@ def test_jobs_are_found_and_listed_by_id_however_their_batches_interleave(app, h
     expected = [(id, "completed" if id in done else "active") for id in ids]
     assert [(job["id"], job["state"]) for job in harness.jobs("any")] == expected
     assert [(id, app.get(id).state) for id in ids[::7]] == expected[::7]
+    harness.clock.advance(1000)  # so that only receipts are left
+    of_type_b = chain.from_iterable(app.stores.jobs.scan(Scope(type="b", state="completed")))
+    assert {job.id for job in of_type_b} == {job.id for job in jobs[:200] if job.type == "b"}
 
 
 def test_receipts_can_be_off_also_for_a_process_without_the_handler(app, harness, worker):

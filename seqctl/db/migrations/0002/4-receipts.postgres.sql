@@ -12,7 +12,7 @@ create table seqctl.receipts (
     finished_at bigint not null,
     outcome text collate "C" not null,  -- completed, removed or expired
     queue text collate "C" not null,
-    type text collate "C" not null,
+    types text[] not null,  -- an element for each job, or only one if they all have that type
     worker_id text,
     process text,  -- the host and pid of the worker that wrote it, which the registry soon forgets
     -- An element for each job. The two ages are the time from then until finished_at.

@@ -11,10 +11,10 @@ create table seqctl_receipts (
     finished_at bigint not null,
     outcome text not null,
     queue text not null,
-    type text not null,
     worker_id text,
     process text,
     -- JSON arrays.
+    types text not null,
     ids text not null,
     failures text not null,
     created_ago text not null,
