@@ -8,8 +8,7 @@ epoch.
 These are all the substitutions:
 
 - `:now` is the store's clock, unless a test supplies one.
-- `{name}` is the text of another named block, such as a list of columns. The one block that is built at run time is
-  `{partitions}`: see jobs/sql/claim.sql.
+- `{name}` is the text of another named block, such as a list of columns.
 - A line that ends in `-- optional` can be left out: see `Queries.variant`.
 - For SQLite, `seqctl.jobs` becomes `seqctl_jobs`, and `= any(:list)` becomes `in (select ... json_each(:list))`.
 """
