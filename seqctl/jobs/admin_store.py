@@ -85,6 +85,8 @@ def _restored(job: JobRecord, *, keeps_key: bool) -> dict[str, Any]:
         "expires_at": job.expires_at,
         "overrides": job.overrides,
         "history": job.history,
+        "started_at": job.started_at,
+        "worker_id": job.worker,
     }
 
 

@@ -49,6 +49,8 @@ def parse_job(document: dict[str, Any]) -> JobRecord:
         progress=None,
         overrides=to_json(overrides).decode() if overrides else None,
         history=history,
+        started_at=parse_time(str(document["started_at"])) if document.get("started_at") else None,
+        worker=storable(str(document["worker"]), 200) if document.get("worker") else None,
         imported_at=parse_time(str(document["imported_at"])) if document.get("imported_at") else None,
     )
 

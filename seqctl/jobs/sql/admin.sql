@@ -88,9 +88,10 @@ select k.queue, k.key from {key_rows} where coalesce({holder_of_key}, {first_wai
 -- name: restore
 -- A job whose dedupe key is taken is added without it.
 insert into seqctl.jobs (queue, payload, last_error, created_at, failed_at, type, state, attempts, run_at, priority,
-                         requires_network, order_key, external_id, expires_at, overrides, history, imported_at, dedupe_key)
+                         requires_network, order_key, external_id, expires_at, overrides, history, started_at, worker_id,
+                         imported_at, dedupe_key)
 select queue, payload, last_error, created_at, failed_at, type, state, attempts, run_at, priority,
-       requires_network, order_key, external_id, expires_at, overrides, history, (select :now),
+       requires_network, order_key, external_id, expires_at, overrides, history, started_at, worker_id, (select :now),
        case when state = 'failed' or not {dedupe_key_is_taken} then dedupe_key end
 from {restored_rows} j;
 
@@ -98,7 +99,7 @@ from {restored_rows} j;
 (select * from json_to_recordset(:jobs::json) as r (
     queue text, payload text, last_error text, created_at bigint, failed_at bigint, type text, state text,
     attempts integer, run_at bigint, priority integer, requires_network integer, order_key text, dedupe_key text,
-    external_id text, expires_at bigint, overrides text, history text))
+    external_id text, expires_at bigint, overrides text, history text, started_at bigint, worker_id text))
 
 -- name: counts report
 select queue, type, state, count(*), count(*) filter (where run_at <= (select :now)), :now - min(run_at),

@@ -55,7 +55,8 @@ returning id;
         json_extract(value, '$.requires_network') as requires_network, json_extract(value, '$.order_key') as order_key,
         json_extract(value, '$.dedupe_key') as dedupe_key, json_extract(value, '$.external_id') as external_id,
         json_extract(value, '$.expires_at') as expires_at, json_extract(value, '$.overrides') as overrides,
-        json_extract(value, '$.history') as history
+        json_extract(value, '$.history') as history, json_extract(value, '$.started_at') as started_at,
+        json_extract(value, '$.worker_id') as worker_id
  from json_each(:jobs))
 
 -- name: counts report
