@@ -29,7 +29,7 @@ VALUES = (
     | {"now": 1000, "lease": 30, "worker": "me", "process": "p", "outcome": "completed", "ids": "{1}"}
 )
 VALUES |= {"changes": json.dumps({"1": RETRY}), "tokens": json.dumps({"1": 3})}
-LIFE = ["enqueue_plain", "claim", "settle", "claim", "delete"]
+LIFE = ["enqueue_plain", "claim", "settle", "claim", "delete_without_receipts"]
 
 
 def life(dialect):
