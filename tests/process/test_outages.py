@@ -177,7 +177,7 @@ def test_an_old_snapshot_loses_nothing_and_is_named_and_no_transaction_spans_a_h
         rig.open_gate()
         assert worker.wait() == 0
         assert worker.logged("stopped")[0]["outcomes"] == {"completed": 20_001}
-        monkeypatch.setattr("seqctl.monitor.findings.OLD_TRANSACTION_MS", 0)
+        monkeypatch.setattr("seqctl.monitor.checks.store.OLD_TRANSACTION_MS", 0)
         run(["status", "--db", rig.dsn])
         assert f"pid {old.info.backend_pid}" in capsys.readouterr().out
 

@@ -26,7 +26,7 @@ def test_each_state_after_a_crash(app, harness, worker, events):
     survivor.refresh()
     survivor.step(0)
     after = harness.jobs()
-    assert after[0] == before[0] | {"state": "pending", "worker": None}
+    assert after[0] == before[0] | {"state": "pending", "worker": None, "started_at": None}
     assert [job["id"] for job in harness.jobs("detached")] == ids([detaching, detached])
     assert after[1]["external_id"] == "mid-handler" and after[2:] == before[2:]
     assert [(job.id, job.attempt) for job in survivor.claim()] == [(running.id, 1)]

@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+BUSY = """
+import gc, threading, time
+from seqctl.worker.frames import other_threads
+
+def descend(depth):
+    return descend(depth - 1) if depth else time.sleep(0)
+
+def churn():
+    while True:
+        descend(8), [descend(1) for _ in range(2)]
+
+class Cycle:
+    def __init__(self):
+        self.own = self
+    def __del__(self):
+        time.sleep(0)  # lets the other threads run
+
+for _ in range(4):
+    threading.Thread(target=churn, daemon=True).start()
+gc.set_threshold(5)
+for _ in range(3000):
+    Cycle()
+    with other_threads() as threads:
+        assert len(threads) == 5
+    time.sleep(0)
+assert gc.isenabled()
+"""
+
+
+def test_reading_the_stacks_of_busy_threads_does_not_crash_the_process():
+    assert subprocess.run([sys.executable, "-c", BUSY], timeout=60).returncode == 0
