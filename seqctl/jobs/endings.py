@@ -4,8 +4,9 @@ import json
 import os
 import socket
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from seqctl.db.batches import by_weight
@@ -16,6 +17,9 @@ from seqctl.policy import payloads
 from seqctl.policy.outcomes import describe
 from seqctl.policy.text import storable
 from seqctl.work.attempt import Attempt
+from seqctl.work.handler import Handler
+
+_HANDLER = attrgetter("handler")
 
 
 class _Keeping(NamedTuple):
@@ -25,6 +29,9 @@ class _Keeping(NamedTuple):
     result_ms: float | None = None
 
 
+_Group = tuple[_Keeping, Sequence[Any]]  # settlements of one type and outcome
+
+
 def _encoded(result: Any) -> tuple[str | None, str | None]:
     """A handler's result as JSON, or else why not. Both are ASCII, which a database of any encoding accepts."""
     try:
@@ -32,9 +39,8 @@ def _encoded(result: Any) -> tuple[str | None, str | None]:
         return raw.decode() if raw.isascii() else json.dumps(json.loads(raw), separators=(",", ":")), None
     except InvalidInputError as error:
         reason = storable(str(error).replace(" payload", " result"))
-    except (
-        BaseException
-    ) as error:  # encoding can run the user's code, which must not stop the job from ending
+    # Encoding can run the user's code, which must not stop the job from ending.
+    except BaseException as error:
         reason = f"The result is not JSON: {describe(error)}"
     return None, reason.encode("ascii", "backslashreplace").decode()
 
@@ -55,51 +61,62 @@ class Endings:
     def __init__(self, queries: Queries, types: JobTypes) -> None:
         self._queries = queries
         self._types = types
+        with_receipts = [name for name in ("write_receipts", "delete") if queries.text(name)]
+        self._deletes = {True: with_receipts, False: ["delete_without_receipts"]}
 
     def statements(self, settlements: Sequence[Any]) -> list[Statement]:
-        """For settlements whose outcome deletes the job. The statements return the ids of the jobs that went."""
+        """For settlements whose outcome deletes the job. The statements return the ids of the jobs that went.
+
+        Either all are a worker's attempts, whose handlers say what to keep, or none is, and the stored types do.
+        """
         first = settlements[0]
-        process = _process_name(os.getpid()) if isinstance(first, Attempt) else None
+        if isinstance(first, Attempt):
+            groups, process = _by_handler(settlements), _process_name(os.getpid())
+        else:
+            groups, process = self._by_declaration(settlements), None
         statements: list[Statement] = []
-        deleting: dict[tuple[str, bool], dict[str, int]] = defaultdict(dict)
-        groups = list(self._by_keeping(settlements))
-        shared = {"process": process, "type": first.row.type if len(groups) == 1 else None}
+        deleting: dict[tuple[str, bool], dict[str, int]] = {}
         for keeping, alike in groups:
-            outcome = alike[0].outcome.kind
-            deleting[outcome, keeping.receipts].update({s.row.id: s.row.token for s in alike})
+            outcome, tokens = alike[0].outcome.kind, {s.row.id: s.row.token for s in alike}
+            if (earlier := deleting.setdefault((outcome, keeping.receipts), tokens)) is not tokens:
+                earlier |= tokens
             if keeping.result_ms:
-                kept = [_kept(settlement, keeping.result_ms) for settlement in alike]
-                statements += [
-                    self._queries(
-                        "keep_results", ids=part.keys(), kept=part, outcome=outcome, process=process
-                    )
-                    for part in map(dict, by_weight(kept, lambda job: len(job[1]["result"] or ""), 1000))
-                ]
+                statements += self._keep_results(alike, keeping.result_ms, outcome=outcome, process=process)
+        type = first.row.type if len(groups) == 1 else None
         for (outcome, receipts), tokens in deleting.items():
-            for name in ("write_receipts", "delete") if receipts else ("delete_without_receipts",):
+            for name in self._deletes[receipts]:
                 statements.append(
-                    self._queries(name, ids=tokens.keys(), tokens=tokens, outcome=outcome, **shared)
+                    self._queries(
+                        name, ids=tokens.keys(), tokens=tokens, outcome=outcome, process=process, type=type
+                    )
                 )
         return statements
 
-    def _by_keeping(self, settlements: Sequence[Any]) -> Iterator[tuple[_Keeping, Sequence[Any]]]:
-        """Groups of one type and outcome. A worker goes by its own handlers, and others by the stored declarations."""
-        try:
-            by_handler = defaultdict(list)
-            for attempt in settlements:
-                by_handler[attempt.handler].append(attempt)
-        except AttributeError:
-            yield from self._by_declaration(settlements)
-            return
-        for handler, attempts in by_handler.items():  # an attempt ends its job only by completing
-            options = handler.options
-            yield _Keeping(options.get("receipts", True), options.get("keep_result_ms")), attempts
+    def _keep_results(self, alike: Sequence[Any], keep_ms: float, **shared: Any) -> list[Statement]:
+        kept = [_kept(settlement, keep_ms) for settlement in alike]
+        parts = map(dict, by_weight(kept, lambda job: len(job[1]["result"] or ""), 1000))
+        return [self._queries("keep_results", ids=part.keys(), kept=part, **shared) for part in parts]
 
-    def _by_declaration(self, settlements: Sequence[Any]) -> Iterator[tuple[_Keeping, Sequence[Any]]]:
-        groups = defaultdict(list)
+    def _by_declaration(self, settlements: Sequence[Any]) -> list[_Group]:
+        by_kind = defaultdict(list)
         for settlement in settlements:
-            groups[settlement.row.queue, settlement.row.type, settlement.outcome.kind].append(settlement)
-        records = self._types.records()
-        for (queue, type, _), alike in groups.items():
+            by_kind[settlement.row.queue, settlement.row.type, settlement.outcome.kind].append(settlement)
+        records, groups = self._types.records(), list[_Group]()
+        for (queue, type, _), alike in by_kind.items():
             record = record_for(records, queue, type)
-            yield _Keeping(record.receipts, record.keep_result_ms) if record else _Keeping(), alike
+            groups.append((_Keeping(record.receipts, record.keep_result_ms) if record else _Keeping(), alike))
+        return groups
+
+
+def _by_handler(attempts: Sequence[Attempt]) -> list[_Group]:
+    """An attempt ends its job only by completing, so they all have one outcome."""
+    if len(handlers := set(map(_HANDLER, attempts))) == 1:  # the usual case, with no loop in Python
+        return [(_keeping_of(handlers.pop()), attempts)]
+    by_handler = defaultdict(list)
+    for attempt in attempts:
+        by_handler[attempt.handler].append(attempt)
+    return [(_keeping_of(handler), alike) for handler, alike in by_handler.items()]
+
+
+def _keeping_of(handler: Handler) -> _Keeping:
+    return _Keeping(handler.options.get("receipts", True), handler.options.get("keep_result_ms"))

@@ -22,7 +22,9 @@ match os.environ.get("SABOTAGE"):
             unfenced = f"delete from {table} where id = any(:ids) returning id::text"
             queries.load_queries(package, "postgres").texts[name] = unfenced
     case "key lock":
-        queries.load_queries("jobs", "postgres").texts["lock_keys"] = "select 1"
+        texts = queries.load_queries("jobs", "postgres").texts
+        # Maintenance would otherwise free the keys that this strands.
+        texts["lock_keys"], texts["waiting_keys"] = "select 1", "select 1 where false"
     case "old rules":
         old_rules.apply()
 
