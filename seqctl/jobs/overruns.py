@@ -52,7 +52,10 @@ def _stays_failed(store: JobStore, attempt: JobAttempt) -> bool:
         lease = int(outcome.delay_ms * 1000)
         return bool(store.db.rows(store.queries("leave_failed_overrun", **fence, lease=lease)))
     error = finished_late(timeout.error, attempt.late_s) if outcome.is_done else timeout.error
-    if not store.change(order_keys_of([row]), store.queries("end_failed_overrun", **fence, error=error)):
+    is_written = store.change(order_keys_of([row]), store.queries("end_failed_overrun", **fence, error=error))
+    if not is_written and outcome.is_done:
+        is_written = store.db.rows(store.queries("note_late_finish", **fence, error=error))
+    if not is_written:
         return False
     attempt.outcome = timeout
     return True

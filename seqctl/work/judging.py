@@ -40,6 +40,11 @@ def proves_done(attempt: Attempt, outcome: Outcome) -> bool:
     return outcome.is_done
 
 
+def timed_out_for_good(attempt: Attempt) -> bool:
+    """Whether its timeout has been stored as the work's last failure."""
+    return attempt.recorded_timeout is not None and attempt.recorded_timeout.kind == "failed"
+
+
 def _task_was_cancelled() -> bool:
     try:
         task = asyncio.current_task()

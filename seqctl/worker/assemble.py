@@ -46,7 +46,7 @@ def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOpti
     network = Network(monitor if selected.jobs else None, log.warn)
     opener = Sources(client, options, resources)
     sources = opener.open(selected, id, network)
-    allow_open_files(256 + 4 * sum(size for source in sources for size in source.slots.values()))
+    allow_open_files(256 + 5 * sum(size for source in sources for size in source.slots.values()))
     for source in sources:
         log.count(source.handlers)
     template = Template(partial(find_origin, app, client, options))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from seqctl.policy.outcomes import seconds_later
 from seqctl.work.attempt import Attempt
+from seqctl.work.judging import timed_out_for_good
 from seqctl.work.source import Source
 from seqctl.worker.completions import Completions
 from seqctl.worker.held import HeldWork
@@ -50,7 +51,8 @@ class OverrunSettler:
         return True
 
     def _end(self, ended: Sequence[Attempt]) -> None:
-        ours = list(filter(self._held.holds, ended))
+        # Work that has given up is told of a late finish even after it was let go, so that nobody retries it.
+        ours = [a for a in ended if self._held.holds(a) or (a.outcome.is_done and timed_out_for_good(a))]
         finished = {attempt for attempt in ours if attempt.outcome.is_done}
         written = set(ours).difference(self._source.end_overruns(ours) if ours else ())
         for attempt in ended:

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from seqctl.policy.outcomes import RELEASED, Outcome
+from seqctl.policy.outcomes import COMPLETED, RELEASED, Outcome
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
-from seqctl.work.judging import after_error, after_result, proves_done
+from seqctl.work.judging import after_error, after_result, proves_done, timed_out_for_good
 from seqctl.worker.completions import Completions
 from seqctl.worker.executors.base import Executor, OnEnd
 from seqctl.worker.executors.loop import HandlerLoop
@@ -116,11 +116,16 @@ class Runner:
 
     def _on_late_end(self, attempt: Attempt, result: Any, outcome: Outcome | None) -> None:
         with self._lock:
+            duration_s = monotonic() - attempt.started_at
             if withheld := self.abandoned[attempt].withheld:
-                attempt.duration_s = monotonic() - attempt.started_at
+                attempt.duration_s = duration_s
                 is_done = proves_done(attempt, outcome or attempt.outcome)
                 attempt.result = result if is_done and outcome is None else None
                 self._conclude(attempt, (outcome or attempt.outcome) if is_done else withheld)
+            elif timed_out_for_good(attempt) and proves_done(attempt, outcome or COMPLETED):
+                # It was let go as hung, and nothing else will run it. A copy, as the poller may have the original.
+                finished = msgspec.structs.replace(attempt, outcome=COMPLETED, duration_s=duration_s)
+                self._completions[attempt.handler].put_overran(finished)
             del self.abandoned[attempt]
 
     def interrupt(self, attempt: Attempt, error: BaseException | None = None, *, keep: bool = True) -> None:

@@ -2,9 +2,7 @@
 
 import asyncio
 import inspect
-import sys
 import threading
-import traceback
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from time import monotonic
 from seqctl.work.attempt import Attempt
 from seqctl.work.source import POLL_S
 from seqctl.worker.executors.loop import HandlerLoop
+from seqctl.worker.frames import other_threads
 from seqctl.worker.registry import BlockedLoop
 
 _ANSWER_S = 0.05  # a loop that stays in one task for this long is blocked
@@ -93,10 +92,10 @@ def _answers(loop: asyncio.AbstractEventLoop) -> bool:
 
 def _place(task: "asyncio.Task[object]") -> str:
     """The line in the innermost coroutine of a running task: the one that makes the blocking call."""
-    outermost = getattr(task.get_coro(), "cr_frame", None)
-    for innermost in sys._current_frames().values():
-        frames = [frame for frame, _ in traceback.walk_stack(innermost)]
-        if outermost in frames:
-            frame = next(frame for frame in frames if frame.f_code.co_flags & inspect.CO_COROUTINE)
-            return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno} in {frame.f_code.co_name}"
+    with other_threads() as threads:
+        outermost = getattr(task.get_coro(), "cr_frame", None)
+        for frames in threads:
+            if outermost in frames:
+                frame = next(f for f in reversed(frames) if f.f_code.co_flags & inspect.CO_COROUTINE)
+                return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno} in {frame.f_code.co_name}"
     return "an unknown line"

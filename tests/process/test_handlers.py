@@ -47,7 +47,9 @@ def test_anything_that_can_be_raised_is_an_ordinary_failure(rig):
 def test_an_error_whose_text_never_comes_times_out(rig):
     rig.configure(tries=1, timeout_ms=300)
     rig.put("mute", "fail", error="speechless")
-    rig.drain()
+    rig.drain(
+        patches={"seqctl.worker.watchdog.STUCK_AFTER_S": 0, "seqctl.worker.watchdog.HUNG_AFTER_TIMEOUTS": 1}
+    )
     assert "timed out" in rig.reasons()["mute"]
 
 

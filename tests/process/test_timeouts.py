@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from seqctl.admin import changes
+from seqctl.records import Scope
 from tests.process.rig import any_store, both_kinds, on_stores
 from tests.support.waiting import wait_for
 
@@ -115,6 +117,18 @@ def test_hung_code_is_a_finding_and_its_retry_goes_ahead(rig):
     assert rig.attempts("hung") == [1, 2]
     assert "isolate=True" in worker.logged("hung")[0]["message"]
     wait_for(lambda: any("of plain hung" in text and "isolate=True" in text for text in findings(rig)))
+
+
+@on_stores("jobs-postgres", "jobs-sqlite")
+def test_a_last_attempt_that_finishes_after_it_counted_as_hung_is_left_by_a_bulk_retry(rig):
+    rig.configure(timeout_ms=100, tries=1)
+    id = rig.put("slow", "wait_deafly")
+    worker = rig.start(patches=SOON_STUCK)
+    wait_for(lambda: worker.logged("hung") and rig.app.stores.jobs.get(id).overrun_at is None)
+    rig.open_gate()
+    wait_for(lambda: worker.logged("late"))
+    assert "and finished" in rig.reasons()["slow"] and not worker.logged("refused")
+    assert sum(step.finished_late for step in changes.retry(rig.app.stores.jobs, Scope([int(id)]))) == 1
 
 
 @any_store

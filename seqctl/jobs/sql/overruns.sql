@@ -18,6 +18,12 @@ update seqctl.jobs set overrun_at = null, lease_until = null, external_id = null
 where id = :id and claims = :token and state || '' = 'failed'
 returning id;
 
+-- name: note_late_finish
+-- For a job that was let go while its code ran on, as hung code is. That raised `claims` once, and a retry or an edit
+-- would have raised it again.
+update seqctl.jobs set last_error = :error where id = :id and claims - 1 = :token and state || '' = 'failed'
+returning id;
+
 -- name: leave_failed_overrun
 -- For a worker that is about to exit: a last, short lease, after which recovery lets go of the job.
 update seqctl.jobs set lease_until = :now + :lease, claims = claims + 1

@@ -504,7 +504,10 @@ for i = 1, #members, 2 do
     left = left + 1
   else
     if taken == 0 then call('HSET', 'seqctl:outbox', ARGV[2], ARGV[3]) end
-    call('RPUSH', outbox, id, fields[2] or '', fields[3] or '', members[i + 1], fields[4] or '')
+    -- Its note stays behind, so the reads that it lost with a worker are taken off, or they would count.
+    local note = note_of(queue, id)
+    local reads = math.max(0, (tonumber(fields[3]) or 0) - note.lost_reads - (note.in_flight and 1 or 0))
+    call('RPUSH', outbox, id, fields[2] or '', whole(reads), members[i + 1], fields[4] or '')
     call('ZREM', key, id)
     call('DEL', 'oseq:m:' .. id)
     forget_notes(queue, {id})

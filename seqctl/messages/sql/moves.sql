@@ -11,6 +11,11 @@ select id, {payload_bytes} from seq.queue_messages where queue = :queue and {mov
 -- name: outbox_columns
 batch, target_id, target_label, taken_at, id, queue, payload, read_ct, created_at
 
+-- name: counted_reads
+-- Of message `m`. Its note stays behind, so the reads that it lost with a worker are taken off, or they would count.
+m.read_ct - coalesce((select n.lost_reads + n.in_flight from seqctl.message_notes n
+                      where n.id = m.id and n.read_ct <= m.read_ct), 0)
+
 -- name: copy_messages_to_outbox
 -- Empty: here `take_messages` does both steps.
 
@@ -18,10 +23,10 @@ batch, target_id, target_label, taken_at, id, queue, payload, read_ct, created_a
 -- The delete decides. It checks again that no worker has read the message, and of two moves only one gets each row.
 with gone as (delete from seq.queue_messages where id = any(:ids) and {movable} returning *)
 insert into seqctl.outbox ({outbox_columns}, visible_at)
-select :batch::text, :target_id::text, :target_label::text, :now, id, queue, payload::text, read_ct,
+select :batch::text, :target_id::text, :target_label::text, :now, id, queue, payload::text, {counted_reads},
        (date_part('epoch', least(greatest(created_at, 'epoch'), '9999-12-30')) * 1000000)::bigint,
        (date_part('epoch', least(greatest(visible_at, 'epoch'), '9999-12-30')) * 1000000)::bigint
-from gone
+from gone m
 returning id;
 
 -- name: dead_sizes_in_queues

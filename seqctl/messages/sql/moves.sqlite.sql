@@ -3,8 +3,8 @@
 
 -- name: copy_messages_to_outbox
 insert into seqctl_outbox ({outbox_columns}, visible_at)
-select :batch, :target_id, :target_label, :now, id, queue, payload, read_ct, created_at, visible_at
-from seq_queue_messages where id in (select value from json_each(:ids)) and {movable};
+select :batch, :target_id, :target_label, :now, id, queue, payload, {counted_reads}, created_at, visible_at
+from seq_queue_messages m where id in (select value from json_each(:ids)) and {movable};
 
 -- name: take_messages
 delete from seq_queue_messages where id in (select id from seqctl_outbox where batch = :batch) returning id;

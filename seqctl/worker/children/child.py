@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from operator import attrgetter
 from time import monotonic
 from traceback import StackSummary
@@ -15,6 +14,7 @@ from typing import Any
 from seqctl.handlers.guardian import Guardian
 from seqctl.work.attempt import Attempt
 from seqctl.worker.children import wire
+from seqctl.worker.children.channel import Channel
 from seqctl.worker.children.family import kill_family
 from seqctl.worker.children.origin import NoChildError
 from seqctl.worker.children.stacks import STACK_SIGNAL, handler_stack
@@ -30,15 +30,14 @@ _STACK_WITHIN_S = 0.5
 class Child:
     """One thread drives it. Any other may call `interrupt` and `stack`."""
 
-    def __init__(self, channel: int, stacks: int, report: int, guardian: Guardian) -> None:
+    def __init__(self, channel: int, control: int, stacks: int, report: int, guardian: Guardian) -> None:
         self.handlers: Collection[tuple[str, str]] = ()  # by kind and name
         self.pid = 0
-        self._channel = Connection(channel)
+        self._channel = Channel(channel)
+        self._control = Channel(control)
         self._stacks = open(stacks, "rb", buffering=0)  # noqa: SIM115 - until `close`
         self._report = open(report, "rb", buffering=0)  # noqa: SIM115
         self._guardian = guardian
-        self._events = select.poll()
-        self._events.register(channel, select.POLLIN)
         self._sending = threading.Lock()
         self._reading_stacks = threading.Lock()
         self._knows_of_stop = False
@@ -50,8 +49,8 @@ class Child:
         with suppress(EOFError, OSError, ValueError):
             self.pid = int(self._report.readline())
             self._guardian.watch(self.pid)
-            if self._channel.poll(START_WITHIN_S):
-                _, problem, *handlers = wire.receive(self._channel)
+            if ready := self._channel.receive(START_WITHIN_S):
+                _, problem, *handlers = ready
                 if not problem:
                     self.handlers = handlers[0]
                     return
@@ -64,21 +63,24 @@ class Child:
         key = attempt.handler.kind.name, attempt.handler.name
         self._tell_of_stop(attempt)
         cause = None if exhausted_by is None else wire.PackedError.of(exhausted_by)
-        return self._send(wire.RUN, type(attempt), key, fields, cause)
+        try:
+            self._channel.send(type(attempt), key, fields, cause)
+        except OSError:
+            return False
+        return True
 
     def wait(self, attempt: Attempt, on_slow: Callable[[], None]) -> wire.Ending | None:
         """Serve the child's calls until the attempt ends. None if the child died first."""
         timeout_s = SLOW_AFTER_S
         while True:
-            if self._events.poll(timeout_s * 1000):
-                try:
-                    name, *message = wire.receive(self._channel)
-                except (EOFError, OSError):
-                    return None
-                if name == wire.ENDED:
-                    ending: wire.Ending = message[0]
-                    return ending
-                self._serve(attempt, name == wire.CALL, *message)
+            try:
+                message = self._channel.receive(timeout_s)
+            except (EOFError, OSError):
+                return None
+            if message and message[0] == wire.ENDED:
+                return wire.Ending(*message[1:])
+            if message:
+                self._serve(attempt, message[0] == wire.CALL, *message[1:])
             if monotonic() - attempt.started_at >= SLOW_AFTER_S:
                 timeout_s = _TICK_S
                 on_slow()
@@ -100,7 +102,7 @@ class Child:
     def _send(self, *message: Any) -> bool:
         try:
             with self._sending:
-                wire.send(self._channel, *message)
+                self._control.send(*message)
         except OSError:
             return False
         return True
@@ -143,8 +145,9 @@ class Child:
 
     def close(self, *, at_once: bool = False) -> str:
         """End the child and all that it started, and wait for that. Returns how it ended, as in "exited with 1"."""
+        self._channel.close()
         with self._sending:
-            self._channel.close()
+            self._control.close()
         report = select.poll()
         report.register(self._report, select.POLLIN)
         if at_once or not report.poll(EXIT_WITHIN_S * 1000):

@@ -10,13 +10,13 @@ import threading
 import traceback
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
-from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from seqctl.errors import SeqctlError
 from seqctl.handlers.guardian import kill_group
 from seqctl.policy.outcomes import describe
 from seqctl.worker.children import wire
+from seqctl.worker.children.channel import Channel
 from seqctl.worker.children.serving import Loaded, Server, flush_output, load
 from seqctl.worker.children.template import STOP_SIGNALS, UNSAFE_TO_FORK
 from seqctl.worker.error_reports import mask_error_reports
@@ -24,8 +24,7 @@ from seqctl.worker.process import ignoring_stop_signals
 
 
 def main(descriptor: int) -> NoReturn:
-    os.set_inheritable(descriptor, False)
-    control = Connection(descriptor)
+    control = Channel(descriptor)
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
@@ -34,12 +33,12 @@ def main(descriptor: int) -> NoReturn:
         # systemd sends SIGTERM to every process of a service, but only the worker may decide when a child ends.
         with ignoring_stop_signals(), suppress(EOFError, ConnectionError):
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-            origin, import_first = wire.receive(control)
+            origin, import_first = control.receive()
             loaded, problem = _import(origin) if import_first else (None, None)
             with ignoring_stop_signals():  # again, as the app may have set its own
-                wire.send(control, problem)
+                control.send(problem)
                 if not problem:
-                    _Forker(socket.socket(fileno=descriptor), origin, loaded).run()
+                    _Forker(control.socket, origin, loaded).run()
     except BaseException:
         traceback.print_exc()
     flush_output()
@@ -81,7 +80,7 @@ def _open_descriptors() -> set[int]:
 
 
 class _Forker:
-    """A request brings a child's three descriptors. The last gets a line with its pid, then one with its exit code."""
+    """A request brings a child's four descriptors. The last gets a line with its pid, then one with its exit code."""
 
     def __init__(self, control: socket.socket, origin: bytes, loaded: Loaded | None) -> None:
         self._control = control
@@ -103,18 +102,18 @@ class _Forker:
                 if descriptor == self._woken:
                     os.read(self._woken, 4096)
                     self._reap()
-                elif descriptors := socket.recv_fds(self._control, 1, 3)[1]:
+                elif descriptors := socket.recv_fds(self._control, 1, 4)[1]:
                     self._fork(*descriptors)
                 else:
                     return
 
-    def _fork(self, channel: int, stacks: int, report: int) -> None:
+    def _fork(self, channel: int, control: int, stacks: int, report: int) -> None:
         flush_output()
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             if not (pid := os.fork()):
                 os.close(report)
-                self._become_child(channel, stacks)
+                self._become_child(channel, control, stacks)
         except OSError:  # out of memory or processes, which the worker reads from the missing pid
             os.close(report)
         else:
@@ -123,25 +122,24 @@ class _Forker:
             self._reports[pid] = report
             _write_line(report, pid)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        os.close(channel)
-        os.close(stacks)
+        for descriptor in (channel, control, stacks):
+            os.close(descriptor)
 
-    def _become_child(self, descriptor: int, stacks: int) -> NoReturn:
+    def _become_child(self, channel_fd: int, control_fd: int, stacks: int) -> NoReturn:
         try:
             os.setpgid(0, 0)
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for other in (self._control.detach(), self._woken, self._wake, *self._reports.values()):
                 os.close(other)
-            os.set_inheritable(descriptor, False)
             os.set_inheritable(stacks, False)
-            channel = Connection(descriptor)
+            channel, control = Channel(channel_fd), Channel(control_fd)
             with ignoring_stop_signals():
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
                 loaded, problem = (self._loaded, None) if self._loaded else _try_loading(self._origin)
                 if loaded:
-                    Server(channel, stacks, loaded).run()
-                wire.send(channel, wire.READY, problem)
+                    Server(channel, control, stacks, loaded).run()
+                channel.send(wire.READY, problem)
         except ConnectionError:
             pass  # the worker has gone
         except BaseException:

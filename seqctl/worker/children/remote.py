@@ -3,7 +3,6 @@
 import threading
 from contextlib import suppress
 from functools import cache, partial
-from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from seqctl.jobs.events import Events
 from seqctl.work.attempt import Attempt
 from seqctl.worker.children import wire
+from seqctl.worker.children.channel import Channel
 
 _PROGRESS_EVERY_S = 0.1  # a handler may report it in a tight loop
 
@@ -18,7 +18,7 @@ _PROGRESS_EVERY_S = 0.1  # a handler may report it in a tight loop
 class Link:
     """The channel to the worker, for any thread. It ignores a thread that goes on after its attempt has ended."""
 
-    def __init__(self, channel: Connection) -> None:
+    def __init__(self, channel: Channel) -> None:
         self.attempt: Attempt | None = None
         self._channel = channel
         self._lock = threading.RLock()  # held for a whole call, so answers cannot be mixed up
@@ -31,7 +31,7 @@ class Link:
         with self._lock:
             if attempt is not self.attempt:
                 return None
-            wire.send(self._channel, wire.CALL, path, arguments, named)
+            self._channel.send(wire.CALL, path, arguments, named)
             result, error = self._answers.get()
         if error:
             raise error.unpack()
@@ -58,12 +58,12 @@ class Link:
             arguments, self._progress = self._progress, None
             if arguments is not None:
                 self._progress_at = monotonic()
-                wire.send(self._channel, wire.NOTE, "save_progress", arguments, {})
+                self._channel.send(wire.NOTE, "save_progress", arguments, {})
 
     def end(self, ending: wire.Ending) -> None:
         with self._lock, suppress(OSError):  # the worker has gone, which the main thread sees too
             self.attempt, self._progress, self._progress_at = None, None, 0.0
-            wire.send(self._channel, wire.ENDED, ending)
+            self._channel.send(wire.ENDED, *ending)
 
 
 class _Services:

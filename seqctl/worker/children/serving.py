@@ -1,6 +1,9 @@
 """Inside a child: running one attempt at a time, on the same executors as in a worker.
 
-The main thread listens to the worker. What a handler asks of the store for its own attempt is passed to the worker.
+One thread takes attempts from the worker, and calls plain handlers itself. The main thread listens to the control
+channel, so that it can tell a running handler to stop.
+
+What a handler asks of the store for its own attempt is passed to the worker.
 """
 
 import inspect
@@ -9,10 +12,11 @@ import resource
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from functools import cache
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
 
 from seqctl.policy.outcomes import COMPLETED
@@ -20,12 +24,14 @@ from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 from seqctl.work.judging import after_error, after_result, proves_done
 from seqctl.worker.children import wire
+from seqctl.worker.children.channel import Channel
 from seqctl.worker.children.family import kill_family
 from seqctl.worker.children.origin import Host, load_origin
 from seqctl.worker.children.remote import Link, remote_attempt
 from seqctl.worker.children.stacks import report_stacks
-from seqctl.worker.executors import make_executors
+from seqctl.worker.executors.coroutine import CoroutineExecutor
 from seqctl.worker.executors.loop import HandlerLoop
+from seqctl.worker.executors.thread import ThreadExecutor
 from seqctl.worker.exhausted import call_hook
 from seqctl.worker.handlers import Handlers
 from seqctl.worker.log import Log
@@ -59,18 +65,20 @@ def flush_output() -> None:
 
 
 class Server:
-    def __init__(self, channel: Connection, stacks: int, loaded: Loaded) -> None:
+    def __init__(self, channel: Channel, control: Channel, stacks: int, loaded: Loaded) -> None:
         self._channel = channel
+        self._control = control
         self._stacks = stacks
         self._loaded = loaded
         self._events = loaded.app.client.stores.events
         self._link = Link(channel)
         self._loop = HandlerLoop()
         self._fork_guard = ForkGuard()
-        self._executors = make_executors(self._loop, self._on_end)
+        self._threads = ThreadExecutor(self._on_end, self._loop)
+        self._coroutines = CoroutineExecutor(self._on_end, self._loop)
 
     def run(self) -> NoReturn:
-        """Until the worker closes the channel."""
+        """Until the worker closes the control channel."""
         link, loaded = self._link, self._loaded
         report_stacks(self._stacks, lambda: getattr(link.attempt, "task", None))
         with (
@@ -79,21 +87,32 @@ class Server:
             self._events.on_loop(loop),
             self._fork_guard.watching(),
             after_fork(self._channel.close),
+            after_fork(self._control.close),
             loaded.app.client.registry.in_use(),
         ):
             self._loop.attach(loop)
             actions: dict[str, Callable[..., None]] = {
-                wire.RUN: self._start,
                 wire.ANSWER: link.answered,
                 wire.ABORT: self._abort,
                 wire.STOPPING: loaded.state.stop,
             }
             with suppress(EOFError, OSError):
-                wire.send(self._channel, wire.READY, None, set(loaded.handlers))
+                threading.Thread(target=self._take_attempts, name="seqctl-handler", daemon=True).start()
                 while True:
-                    name, *arguments = wire.receive(self._channel)
+                    name, *arguments = self._control.receive()
                     actions[name](*arguments)
             self._exit()
+
+    def _take_attempts(self) -> None:
+        try:
+            self._channel.send(wire.READY, None, set(self._loaded.handlers))
+            while True:
+                Context().run(self._start, *self._channel.receive())
+        except (EOFError, OSError):
+            pass  # the worker has gone, which the main thread sees too
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
 
     def _exit(self) -> NoReturn:
         if self._link.attempt:  # the worker has died
@@ -114,11 +133,11 @@ class Server:
         handler = self._loaded.handlers[key]
         attempt = remote_attempt(kind, self._link, self._events, handler=handler, **fields)
         if exhausted_by:
-            threading.Thread(
-                target=self._run_hook, args=(attempt, exhausted_by.unpack()), daemon=True
-            ).start()
+            self._run_hook(attempt, exhausted_by.unpack())
+        elif _is_async(handler):
+            self._coroutines.submit([attempt])
         else:
-            self._executors["coroutine" if _is_async(handler) else "thread"].submit([attempt])
+            self._threads.run_here(attempt)
 
     def _run_hook(self, attempt: Attempt, cause: BaseException) -> None:
         try:
@@ -137,7 +156,7 @@ class Server:
             flush_output()
             kill_family(os.getpid())
         attempt.signal.set()
-        self._executors["coroutine"].cancel(attempt)
+        self._coroutines.cancel(attempt)
 
     def _on_end(self, attempt: Attempt, result: Any, error: BaseException | None) -> None:
         if self._fork_guard.in_child:

@@ -9,13 +9,13 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
-from multiprocessing.connection import Connection
 
 from seqctl.handlers.guardian import Guardian, kill_group
 from seqctl.policy.outcomes import describe
-from seqctl.worker.children import bootstrap, wire
+from seqctl.worker.children import bootstrap
+from seqctl.worker.children.channel import Channel
 from seqctl.worker.children.child import START_WITHIN_S, Child
 from seqctl.worker.children.origin import NoChildError, Origin
 
@@ -63,14 +63,14 @@ class Template:
         assert self._control is not None
         with ExitStack() as theirs, ExitStack() as ours:
             pairs = []
-            for _ in range(3):
+            for _ in range(4):
                 pairs.append(pair := socket.socketpair())
                 ours.enter_context(pair[0])
                 theirs.enter_context(pair[1]).setblocking(True)  # whatever the app's default timeout
                 pair[0].setblocking(True)
             socket.send_fds(self._control, [b"."], [end.fileno() for _, end in pairs])
-            channel, stacks, report = (end.detach() for end, _ in pairs)
-        return Child(channel, stacks, report, self._guardian)
+            channel, control, stacks, report = (end.detach() for end, _ in pairs)
+        return Child(channel, control, stacks, report, self._guardian)
 
     def _start(self) -> None:
         self._end()
@@ -103,11 +103,11 @@ class Template:
 
     def _import_app(self, control: socket.socket) -> str | None:
         """Returns what went wrong."""
-        with Connection(os.dup(control.fileno())) as channel, suppress(EOFError, OSError):
-            wire.send(channel, self.origin, self._imports_first)
-            if not channel.poll(START_WITHIN_S):
+        with closing(Channel(os.dup(control.fileno()))) as channel, suppress(EOFError, OSError):
+            channel.send(self.origin, self._imports_first)
+            if not (answer := channel.receive(START_WITHIN_S)):
                 return f"Importing the app in a new process took more than {START_WITHIN_S} s."
-            problem: str | None = wire.receive(channel)[0]
+            problem: str | None = answer[0]
             return problem
         return "A new process ended while it imported the app. Its output is above."
 

@@ -7,6 +7,7 @@ from time import monotonic
 from seqctl.errors import InvalidInputError
 from seqctl.policy.crashes import after_child_died
 from seqctl.policy.outcomes import RELEASED, Outcome, PlainError
+from seqctl.policy.text import storable
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 from seqctl.worker.children.origin import NoChildError, missing_handler
@@ -79,7 +80,7 @@ class Children:
 
     def _put_off(self, attempt: Attempt, error: NoChildError) -> Outcome:
         self._log.about(attempt, "no_child", f"is handed back, since it has no child process. {error}")
-        return RELEASED._replace(delay_ms=_ISOLATED_DELAY_MS)
+        return RELEASED._replace(delay_ms=_ISOLATED_DELAY_MS, error=storable(f"no child process: {error}"))
 
 
 def _use_an_attempt(attempt: Attempt, how: str) -> Outcome:

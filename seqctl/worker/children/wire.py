@@ -6,7 +6,6 @@ The user's own objects (errors, results, payloads) are pickled apart, so one tha
 import pickle
 from contextlib import suppress
 from functools import cache
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from seqctl.errors import NonRetryableError
@@ -14,21 +13,12 @@ from seqctl.policy import payloads
 from seqctl.policy.outcomes import Outcome, PlainError, describe, is_final
 from seqctl.work.attempt import Attempt
 
-# From the worker.
-RUN, ANSWER, ABORT, STOPPING = "run", "answer", "abort", "stopping"
+# From the worker, on a child's control channel. Its other channel brings only the attempts to run.
+ANSWER, ABORT, STOPPING = "answer", "abort", "stopping"
 # From the child. It waits for an ANSWER to a CALL, and not to a NOTE.
 READY, CALL, NOTE, ENDED = "ready", "call", "note", "ended"
 
 SERVICES = "services"  # an attempt's field whose methods run in the worker
-
-
-def send(channel: Connection, *message: Any) -> None:
-    channel.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-
-
-def receive(channel: Connection) -> tuple[Any, ...]:
-    message: tuple[Any, ...] = pickle.loads(channel.recv_bytes())
-    return message
 
 
 @cache

@@ -14,7 +14,7 @@ class ThreadExecutor:
 
     def __init__(self, on_end: OnEnd, loop: HandlerLoop) -> None:
         self._on_end = on_end
-        self._pool = ThreadPool(self._run)
+        self._pool = ThreadPool(self.run_here)
         self._coroutines = CoroutineExecutor(on_end, loop)
 
     def submit(self, attempts: Sequence[Attempt]) -> None:
@@ -27,7 +27,8 @@ class ThreadExecutor:
     def close(self) -> None:
         self._pool.close()
 
-    def _run(self, attempt: Attempt) -> None:
+    def run_here(self, attempt: Attempt) -> None:
+        """On the calling thread, and in its context."""
         try:
             result = attempt.call()
         except BaseException as error:

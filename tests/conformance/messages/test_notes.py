@@ -8,6 +8,7 @@ from seqctl.admin.move import Move
 from seqctl.admin.purge import Purge
 from seqctl.db.queries import Query
 from seqctl.messages.driver import MOST_HIDDEN, Changes, Read
+from seqctl.messages.moves import Target
 from seqctl.messages.source import MessageSource
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.crashes import LOSS_LIMIT
@@ -147,6 +148,16 @@ def test_lost_reads_do_not_count_toward_the_limit(driver, consume, max_reads, fa
     assert [(letter.error, letter.read_count) for letter in letters(driver)] == [
         ("OSError: again", max_reads + 3)
     ]
+
+
+def test_a_moved_message_takes_along_only_the_reads_that_count(driver, consume):
+    consumer = consume()
+    driver.send("q", 1)
+    consumer.fail()
+    for _ in range(3):
+        consumer.claim()
+    [batch] = driver.moves.take_messages("q", Target("other", "another store"), 1, in_flight=True)
+    assert [message.read_count for message in driver.moves.load(batch)[0]] == [1]
 
 
 @pytest.mark.parametrize(("max_reads", "losses"), [(1, 1), (2, 1), (5, 2)])
