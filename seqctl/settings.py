@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from seqctl.db import dsn
 from seqctl.errors import InvalidInputError, suggestion
@@ -31,6 +31,19 @@ _TABLES = {"queues": options.QUEUE_TABLE, "types": options.TYPE_TABLE, "schedule
 _MAX_FILE_BYTES = 1 << 20
 
 
+class AppName(NamedTuple):
+    """Who a worker says that it is."""
+
+    name: str = UNNAMED
+    former: str = UNNAMED
+    loaded_from: str = ""  # its `module:attribute`, if the name is from seqctl.toml, which two apps may share
+
+    @property
+    def earlier(self) -> list[str]:
+        """The names under which older versions of the app may have stored types and schedules."""
+        return [] if self.name == UNNAMED else list(dict.fromkeys([self.former, UNNAMED]))
+
+
 @dataclass(frozen=True)
 class Settings:
     db_dsn: str | None = field(default=None, repr=False)
@@ -38,6 +51,7 @@ class Settings:
     redis_dsn: str | None = field(default=None, repr=False)
     app: str | None = None  # where to import it from
     name: str = UNNAMED  # the app's, under which its types and schedules are stored
+    former_name: str = UNNAMED  # the name that seqctl.toml gives this app, if App(name=...) has replaced it
     concurrency: int | None = None
     db_pool: int = 10  # connections for row checks
     sequence_sweeps: bool = False
@@ -51,6 +65,11 @@ class Settings:
     admin_token: str | None = field(default=None, repr=False)
     path: Path | None = None  # the seqctl.toml that was read
     overridden: frozenset[str] = frozenset()  # the names that a flag or variable set
+
+    @property
+    def app_name(self) -> AppName:
+        is_from_file = self.name != UNNAMED and "name" not in self.overridden
+        return AppName(self.name, self.former_name, (self.app or "") if is_from_file else "")
 
     def database_name(self) -> str:
         return dsn.store_name(self.db_dsn) if self.db_dsn else ""
@@ -96,6 +115,10 @@ def load_settings(config: str | Path | None = None, *, must_exist: bool = True, 
         inherited = os.environ.get(SET_BY_FLAGS, "").split()
         flagged = {name for name in given if flags.get(name) is not None or VARIABLES[name] in inherited}
         _refuse_two_stores(named, values, given, flagged)
+    # A file that names another app has its name for that one.
+    is_for_this_app = "app" not in values or given.get("app") in (None, values["app"])
+    if is_for_this_app and "name" in values and given.get("name") not in (None, values["name"]):
+        values["former_name"] = values["name"]
     values |= given
     for name in ("admin_key", "admin_token"):
         values[name] = os.environ.get(f"SEQ_{name.upper()}", "").strip() or None

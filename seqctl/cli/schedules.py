@@ -72,7 +72,7 @@ def run(name: Annotated[str, typer.Argument(metavar="NAME")], app: flags.AppFlag
     if log.totals().keys() <= {"released"}:
         raise SeqctlError(f"{name} did not run: a worker is running it now, or it was interrupted.")
     (handler,) = worker.pollers[0].source.handlers
-    record = record_of(declaration_of(handler, loaded.settings.name), _named(ScheduleStore(db), name))
+    record = record_of(declaration_of(handler, loaded.settings.app_name), _named(ScheduleStore(db), name))
     assert record is not None
     detail = f": {headline(record.last_detail)}" if record.last_detail else "."
     report(f"{name} {'ran' if record.last_outcome == 'ok' else 'failed'}{detail}", **record.as_json())

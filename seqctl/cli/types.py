@@ -1,9 +1,15 @@
 """seqctl types"""
 
 from collections.abc import Iterator, Sequence
+from shlex import quote
+from typing import Annotated
+
+import typer
 
 from seqctl.cli import flags, output
 from seqctl.cli.output import DIM, WARN
+from seqctl.cli.writes import report
+from seqctl.errors import InvalidInputError, NotFoundError, SeqctlError, suggestion
 from seqctl.monitor.types import TypeStatus, describe_limits, read_types
 from seqctl.policy.units import format_duration
 from seqctl.settings import UNNAMED
@@ -38,6 +44,38 @@ def list_() -> None:
         output.say("No worker has declared a job type.")
 
 
+@flags.command(commands)
+def remove(
+    name: Annotated[str, typer.Argument(metavar="TYPE")],
+    of: Annotated[
+        str | None, typer.Option(metavar="APP", help="The app's name, if several have one.")
+    ] = None,
+) -> None:
+    """Forget the queue and limits of a type that no live worker declares.
+
+    Use it when an app is gone, or has handed the type to another, so that new jobs no longer go to its queue. It
+    removes no job.
+
+    Example:
+      seqctl types remove mail --of shop
+    """
+    stores = flags.connect().stores
+    everything = read_types(stores)
+    if not (of_type := [each for each in everything if each.record.type == name]):
+        close = suggestion(name, (each.record.type for each in everything))
+        raise NotFoundError(f"No worker has declared the type {name!r}.{close}")
+    chosen = [each for each in of_type if of in (None, each.record.app)]
+    if len(chosen) != 1:
+        apps = " or ".join(f"--of {quote(each.record.app)}" for each in of_type)
+        raise InvalidInputError(f"Say whose type {name!r} to remove: {apps}.")
+    (type,) = chosen
+    if type.versions or not stores.job_store().types.remove(type.record):
+        raise SeqctlError(
+            f"A live worker declares {name}, and would add it again. Take it out of the code first."
+        )
+    report(f"Removed the type {name} of {type.record.app}.", **type.as_json())
+
+
 def _table(found: Sequence[TypeStatus]) -> Iterator[output.Line]:
     has_names = any(type.record.app != UNNAMED for type in found)
 
@@ -59,6 +97,12 @@ def _table(found: Sequence[TypeStatus]) -> Iterator[output.Line]:
 
 
 def _disagreement(type: TypeStatus) -> Iterator[output.Line]:
+    if len(type.versions) == 1 and (wanted := type.versions[0].queue) in type.queues[1:]:
+        yield ""
+        yield from output.wrapped(
+            f"New jobs of {type.record.type} go to {wanted} once none in {type.record.queue} has an order key or a "
+            "dedupe key."
+        )
     if type.disagree:
         yield ""
         yield (f"The workers of {type.record.type} disagree:", WARN)

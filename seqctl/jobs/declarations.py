@@ -13,6 +13,7 @@ from seqctl.policy import payloads
 from seqctl.policy.backoff import Backoff
 from seqctl.policy.options import backoff_of, check_all
 from seqctl.policy.rate import RateLimit, Starts
+from seqctl.settings import UNNAMED
 from seqctl.work.handler import JOBS
 
 
@@ -33,6 +34,7 @@ class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
     keep_result_ms: float | None = None
     serves: tuple[str, ...] = ()  # the queues in which this worker takes the type's jobs
     by_flags: bool = False  # it runs `--exec` or `--http`, and knows nothing of the app's code
+    loaded_from: str = ""  # see AppName
 
 
 class Declarer(NamedTuple):
@@ -58,6 +60,7 @@ class TypeRecord(NamedTuple):
     is_first: bool = True  # no other app had declared the type before
     by_flags: bool = False
     revision: int = 0
+    former_app: str = UNNAMED
 
 
 def _rate(most: int | None, per_ms: int | None) -> RateLimit | None:
@@ -92,7 +95,8 @@ def declarers(declared: Sequence[Declared]) -> dict[tuple[str, str], list[Declar
 
 
 def _record(row: tuple[Any, ...]) -> TypeRecord:
-    type, app, queue, concurrency, most, per_ms, backoff, receipts, keep_ms, queues, *flags, revision = row
+    type, app, queue, concurrency, most, per_ms, backoff, receipts, keep_ms, queues, *rest = row
+    is_first, by_flags, revision, former_app = rest
     return TypeRecord(
         type,
         app,
@@ -103,9 +107,26 @@ def _record(row: tuple[Any, ...]) -> TypeRecord:
         bool(receipts),
         keep_ms,
         tuple(payloads.decode(queues)),
-        bool(flags[0]),
-        bool(flags[1]),
+        bool(is_first),
+        bool(by_flags),
         revision,
+        former_app,
+    )
+
+
+def namesakes(live: Sequence[Declarer]) -> list[str]:
+    """The apps, as `module:attribute`, that have one name from seqctl.toml and each their own queue for a type.
+
+    They count as versions of one app, and so run each other's jobs. But a version is seldom loaded from another module.
+    """
+    queues = {(each.says.loaded_from, each.says.queue) for each in live if each.says.loaded_from}
+    return sorted({app for app, queue in queues if any(a != app and q != queue for a, q in queues)})
+
+
+def describe_namesakes(apps: Sequence[str], name: str, types: str) -> str:
+    return (
+        f"{' and '.join(apps)} both get the name {name} from seqctl.toml, so they count as versions of one app, and "
+        f"run each other's jobs of {types}. If they are two apps, give each its own App(name=...) and restart them."
     )
 
 
@@ -151,8 +172,11 @@ class JobTypes:
         unkeyed = self._queries("has_unfinished_jobs", queue=queue, type=type)
         return bool(self._db.rows(unkeyed)) or self.has_keyed_jobs(queue, type)
 
+    def remove(self, record: TypeRecord) -> bool:
+        return bool(self._db.rows(self.statement("remove_type", record)))
+
     def statement(self, name: str, record: TypeRecord) -> Statement:
-        """`add_type` or `update_type`, for this record."""
+        """One of those in types.sql that write a record."""
         rate, backoff = record.rate, record.backoff
         columns = record._asdict() | {
             "rate_max": rate and rate.max,

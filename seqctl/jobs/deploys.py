@@ -8,6 +8,7 @@ Each worker stores its own declarations, and every worker derives the same recor
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -15,11 +16,20 @@ import msgspec
 
 from seqctl.db.declarations import Declarations
 from seqctl.errors import InvalidInputError
-from seqctl.jobs.declarations import Declaration, Declarer, TypeRecord, declarers
+from seqctl.jobs.declarations import (
+    Declaration,
+    Declarer,
+    TypeRecord,
+    declarers,
+    describe_namesakes,
+    namesakes,
+)
 from seqctl.jobs.store import JobStore
 from seqctl.policy import rate
-from seqctl.settings import UNNAMED
+from seqctl.settings import UNNAMED, AppName
 from seqctl.work.handler import JOBS, Handler
+
+Live = Mapping[tuple[str, str], Sequence[Declarer]]  # by type and app
 
 
 def decide(record: TypeRecord, live: Sequence[Declarer], has_keyed_jobs: Callable[[], bool]) -> TypeRecord:
@@ -54,12 +64,29 @@ def decide(record: TypeRecord, live: Sequence[Declarer], has_keyed_jobs: Callabl
     return record._replace(queue=wanted[0])
 
 
-def app_of(records: Sequence[TypeRecord], app: str, type: str, queue: str) -> str:
-    """The app under which a worker declares a type. An unnamed one is an older version of a named app in its queue."""
-    of_type = [record for record in records if record.type == type]
-    if app != UNNAMED or any(record.app == UNNAMED for record in of_type):
+def app_of(of_type: Sequence[TypeRecord], app: str, says: Declaration) -> str:
+    """The app under which a worker declares a type: its own, unless the jobs in its queue are another app's.
+
+    They are if its app has since been given a name, or if it has no code and only helps out with `--exec` or `--http`.
+    """
+    if any(record.app == app for record in of_type):
         return app
-    return next((record.app for record in of_type if queue in record.queues), UNNAMED)
+    there = [record for record in of_type if says.queue in record.queues]
+    return next((r.app for r in there if says.by_flags or app in (UNNAMED, r.former_app)), app)
+
+
+def inherited(
+    of_type: Sequence[TypeRecord], app: AppName, says: Declaration, live: Live
+) -> TypeRecord | None:
+    """The record that a type had before its app got this name. One that is in use in another queue may not be ours."""
+    by_app = {record.app: record for record in of_type}
+    if says.by_flags or app.name in by_app:
+        return None
+    for record in (by_app[name] for name in app.earlier if name in by_app):
+        declared = [each.says for each in live.get((record.type, record.app), ())]
+        if {record.queue, *(each.queue for each in declared if not each.by_flags)} == {says.queue}:
+            return record
+    return None
 
 
 def queue_by_flags(records: Sequence[TypeRecord], app: str, type: str) -> str:
@@ -72,7 +99,14 @@ def queue_by_flags(records: Sequence[TypeRecord], app: str, type: str) -> str:
     return queues[0] if queues else "default"
 
 
-def _declaration(handlers: Sequence[Handler]) -> Declaration:
+def _by_type(records: Sequence[TypeRecord]) -> Mapping[str, list[TypeRecord]]:
+    found = defaultdict(list)
+    for record in records:
+        found[record.type].append(record)
+    return found
+
+
+def _declaration(handlers: Sequence[Handler], app: AppName) -> Declaration:
     """From a worker's handlers of one type, of which there is one for each queue that it serves."""
     handler = handlers[0]
     given = handler.options
@@ -85,19 +119,21 @@ def _declaration(handlers: Sequence[Handler]) -> Declaration:
         keep_result_ms=given.get("keep_result_ms"),
         serves=tuple(each.queue for each in handlers),
         by_flags=given.get("by_flags", False),
+        loaded_from="" if given.get("by_flags") else app.loaded_from,
     )
 
 
 class WorkerTypes:
     """One worker's part in keeping the records of its job types right."""
 
-    def __init__(self, store: JobStore, worker: str, app: str) -> None:
+    def __init__(self, store: JobStore, worker: str, app: AppName, warn: Callable[[str, str], None]) -> None:
         self.records: Sequence[TypeRecord] = ()  # of its own types, as it last read them
         # For each two queues in which it serves versions of its app, the types that it does that for.
         self.changing: dict[tuple[str, str], list[str]] = {}
         self._store = store
         self._worker = worker
         self._app = app
+        self._warn = warn
         self._declarations = Declarations(store.db, worker, JOBS.name)
         self._declared: dict[str, Declaration] = {}
         self._is_waiting = False  # a type is to change its queue once its jobs with keys have ended
@@ -110,9 +146,11 @@ class WorkerTypes:
         self._declare(by_type)
         # Read after declaring, so that of two workers that start together, at least the later sees the other.
         records, live = self._store.types.records(), declarers(self._declarations.live())
+        own_records = self._own(records, live)
+        self._warn_of_namesakes(own_records, live)
         others = [
             replace(by_type[record.type][0], queue=queue)
-            for record in self._own(records, live)
+            for record in own_records
             for queue in self._other_queues(record, records, live[record.type, record.app])
         ]
         for handler in others:
@@ -132,37 +170,43 @@ class WorkerTypes:
 
     def _declare(self, by_type: Mapping[str, Sequence[Handler]] | None = None) -> None:
         if by_type:
-            self._declared = {type: _declaration(by_type[type]) for type in sorted(by_type)}
-        store, records = self._store, self._store.types.records()
-        statements, bodies = [], {}
-        unnamed = {record.type: record for record in records if record.app == UNNAMED}
+            self._declared = {type: _declaration(by_type[type], self._app) for type in sorted(by_type)}
+        store, statements, bodies = self._store, [], {}
+        records, live = _by_type(store.types.records()), declarers(self._declarations.live())
         for type, says in self._declared.items():
-            app = app_of(records, self._app, type, says.queue)
-            if app != UNNAMED and type in unnamed and says.queue in unnamed[type].queues:
-                statements.append(store.queries("name_type", type=type, app=app))
-                if not any((record.type, record.app) == (type, app) for record in records):
-                    statements.append(self._declarations.rename_app(type, UNNAMED, app))
+            if former := inherited(records[type], self._app, says, live):
+                app = self._app.name
+                statements += [
+                    store.queries("name_type", type=type, former=former.app, app=app, queues=[says.queue]),
+                    self._declarations.rename_app(type, former.app, app),
+                ]
+            else:
+                app = app_of(records[type], self._app.name, says)
             first = TypeRecord(type, app, says.queue, queues=(says.queue,), by_flags=True)
             record = decide(first, [Declarer(self._worker, says, False)], bool)
             statements.append(store.types.statement("add_type", record))
             bodies[app, type] = msgspec.json.encode(says).decode()
         store.db.run(*statements, *self._declarations.declare(bodies))
 
-    def _own(
-        self, records: Sequence[TypeRecord], live: Mapping[tuple[str, str], Sequence[Declarer]]
-    ) -> list[TypeRecord]:
+    def _own(self, records: Sequence[TypeRecord], live: Live) -> list[TypeRecord]:
         return [
             record
             for record in records
             if any(declarer.worker == self._worker for declarer in live.get((record.type, record.app), ()))
         ]
 
+    def _warn_of_namesakes(self, records: Sequence[TypeRecord], live: Live) -> None:
+        for record in records:
+            if apps := namesakes(live[record.type, record.app]):
+                self._warn("warning", describe_namesakes(apps, record.app, record.type))
+                return
+
     def _other_queues(
         self, record: TypeRecord, records: Sequence[TypeRecord], live: Sequence[Declarer]
     ) -> list[str]:
         """Where other versions of this app put the type's jobs, or have left some."""
         says = self._declared[record.type]
-        if self._app == UNNAMED or says.by_flags or says.queue not in says.serves:
+        if self._app.name == UNNAMED or says.by_flags or says.queue not in says.serves:
             return []
         of_other_apps = {r.queue for r in records if r.type == record.type and r.app != record.app}
         in_use = [record.queue, *(each.says.queue for each in live if not each.says.by_flags)]

@@ -104,7 +104,7 @@ class JobMaintenance:
         queues = {
             (record.type, app): record.queues[0]
             for record in self._types.records
-            for app in {record.app, UNNAMED}
+            for app in {record.app, record.former_app, UNNAMED}
             if record.queues[0] != "default" and (app != UNNAMED or record.is_first)
         }
         waiting = store.queries("unrouted_types", types=[{"type": type, "app": app} for type, app in queues])

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from seqctl.jobs.declarations import Declarer, TypeRecord
+from seqctl.jobs.declarations import Declarer, TypeRecord, namesakes
 from seqctl.policy.rate import RateLimit
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration
@@ -33,11 +33,8 @@ class TypeStatus(NamedTuple):
     versions: list[Version]  # that of the worker that started first comes first
     served: list[str]  # the queues in which live workers take its jobs
     paused: bool
-
-    @property
-    def queues(self) -> list[str]:
-        """The first is where new jobs go."""
-        return list(dict.fromkeys([self.record.queue, *self.served]))
+    namesakes: list[str]  # apps that are probably taken for versions of one by mistake
+    queues: list[str]  # the first is where new jobs go
 
     @property
     def disagree(self) -> bool:
@@ -80,11 +77,17 @@ def read_types(stores: Stores, workers: Sequence[WorkerRecord] | None = None) ->
     """By type, then app. Pass `workers` if they have been read already."""
     store, paused = stores.job_store(), stores.pauses()["jobs"]
     by_id = {worker.id: worker for worker in (WorkerRegistry(store.db).all() if workers is None else workers)}
-    live, found = store.types.declarers(), []
-    for record in store.types.records():
+    records, live, found = store.types.records(), store.types.declarers(), []
+    declared_queues = {queue for record in records for queue in record.queues}
+    for record in records:
         declarers = [each for each in live.get((record.type, record.app), ()) if each.worker in by_id]
         served = list(dict.fromkeys(queue for each in declarers for queue in each.says.serves))
-        found.append(TypeStatus(record, _versions(declarers, by_id), served, record.queue in paused))
+        # `worker -q Q` serves every type in Q. That is not worth showing where Q is another type's queue.
+        shown = [queue for queue in served if queue in record.queues or queue not in declared_queues]
+        queues, versions = list(dict.fromkeys([record.queue, *shown])), _versions(declarers, by_id)
+        found.append(
+            TypeStatus(record, versions, served, record.queue in paused, namesakes(declarers), queues)
+        )
     return found
 
 

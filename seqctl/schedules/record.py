@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from seqctl.policy.units import format_time
-from seqctl.settings import UNNAMED
+from seqctl.settings import UNNAMED, AppName
 
 
 class Declaration(msgspec.Struct, frozen=True):
@@ -13,6 +13,11 @@ class Declaration(msgspec.Struct, frozen=True):
     timing: str
     action: str
     digest: str = ""  # of what the words above leave out, such as a job's payload or a sweep's query
+    former_app: str = UNNAMED
+
+    @property
+    def earlier_apps(self) -> list[str]:
+        return AppName(self.app, self.former_app).earlier
 
     @property
     def json(self) -> str:

@@ -10,7 +10,7 @@ from seqctl.schedules.record import Declaration, ScheduleRecord
 from seqctl.schedules.roster import KIND, MEMBER, Roster
 from seqctl.schedules.store import ScheduleStore
 from seqctl.schedules.timing import Timing
-from seqctl.settings import UNNAMED
+from seqctl.settings import AppName
 from seqctl.work.handler import Handler
 from seqctl.work.source import MaintenanceTask
 
@@ -19,8 +19,9 @@ def timing_of(handler: Handler) -> Timing:
     return cast(Timing, handler.options["timing"])
 
 
-def declaration_of(handler: Handler, app: str) -> Declaration:
-    return Declaration(app, str(timing_of(handler)), handler.options["action"], handler.options["digest"])
+def declaration_of(handler: Handler, app: AppName) -> Declaration:
+    given = handler.options
+    return Declaration(app.name, str(timing_of(handler)), given["action"], given["digest"], app.former)
 
 
 class Registrar:
@@ -30,12 +31,12 @@ class Registrar:
     """
 
     def __init__(
-        self, store: ScheduleStore, worker_id: str, app: str, handlers: Mapping[str, Handler]
+        self, store: ScheduleStore, worker_id: str, app: AppName, handlers: Mapping[str, Handler]
     ) -> None:
         self.task = MaintenanceTask("Recording schedules", self._watch, 1, frees_work=False)
         self._store = store
         self._worker_id = worker_id
-        self._app = app
+        self._app = app.name
         self._own = {name: declaration_of(handler, app) for name, handler in handlers.items()}
         self._timings = {name: timing_of(handler) for name, handler in handlers.items()}
         self._declarations = Declarations(store.db, worker_id, KIND)
@@ -77,11 +78,14 @@ class Registrar:
         }
         for name, record in found.items():
             own = self._own[name]
-            is_carried = record.app == UNNAMED != own.app
+            is_carried = record.app in own.earlier_apps
             in_force = own.json if roster.prevails(record, own) else record.in_force
             if is_carried or record.retired or in_force != record.in_force:
                 app = own.app if is_carried else record.app
-                changes[record.id] = store.declaring(record, app, roster.versions_with(record, own), in_force)
+                # The heir stays if we are an older version of it, so that this is retired once we have gone.
+                heir = record.heir if record.heir in apps - {app} else None
+                declared = record._replace(app=app, heir=heir)
+                changes[record.id] = store.declaring(declared, roster.versions_with(record, own), in_force)
                 carried += [record] * is_carried
         for record in roster.left_behind(carried) if carried else ():
             changes[record.id] = store.bequeathing(record, self._app)

@@ -10,7 +10,6 @@ import msgspec
 
 from seqctl.db.declarations import Declared
 from seqctl.schedules.record import Declaration, Declarer, ScheduleRecord
-from seqctl.settings import UNNAMED
 
 KIND = "schedules"
 MEMBER = ""  # in place of a schedule's name: this worker belongs to the app
@@ -21,16 +20,15 @@ _MOST_VERSIONS = 20
 def record_of(declaration: Declaration, namesakes: Sequence[ScheduleRecord]) -> ScheduleRecord | None:
     """Of the stored schedules with its name, the one that a declaration is about.
 
-    That is its own app's. Failing that, an app that has been given a name and its unnamed self share one, so that no
-    tick runs twice. They know each other by the action: if that differs, they are two apps.
+    That is its own app's. Failing that, an app that has been given a name shares one with its older versions, so that
+    no tick runs twice. They know each other by the action: if that differs, they are two apps.
     """
     for record in namesakes:
         if record.app == declaration.app:
             return record
     for record in namesakes:
-        if UNNAMED in (record.app, declaration.app) and any(
-            (version.app, version.action) == (UNNAMED, declaration.action) for version in record.versions
-        ):
+        older_name = record.app if record.app in declaration.earlier_apps else declaration.app
+        if any((each.app, each.action) == (older_name, declaration.action) for each in record.versions):
             return record
     return None
 
@@ -55,7 +53,8 @@ class Roster:
                     self._declarers[found.id].append(
                         Declarer(declared.worker, declaration, declared.declared_at)
                     )
-                    if found.app != UNNAMED:  # after a rollback, unnamed workers stand for the named app
+                    # After a rollback, workers with the app's earlier name stand for it.
+                    if found.app not in declaration.earlier_apps:
                         self._live_apps.add(found.app)
 
     def find(self, name: str, declaration: Declaration) -> ScheduleRecord | None:
@@ -80,7 +79,7 @@ class Roster:
         return not self._declarers[record.id] and not self._live_apps.isdisjoint((record.app, record.heir))
 
     def left_behind(self, carried: Sequence[ScheduleRecord]) -> list[ScheduleRecord]:
-        """The other unnamed schedules of the app that takes these with it to its new name.
+        """The other schedules of the app that takes these with it to its new name.
 
         Those that a live worker with none of the carried ones declares are another app's.
         """
@@ -89,7 +88,7 @@ class Roster:
         return [
             record
             for record in self.records
-            if record.app == UNNAMED
+            if any(record.app == each.app for each in carried)
             and record.id not in ids
             and all(declarer.worker in kin for declarer in self._declarers[record.id])
         ]

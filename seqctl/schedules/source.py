@@ -11,7 +11,7 @@ from seqctl.schedules.record import ScheduleRecord
 from seqctl.schedules.registrar import Registrar, declaration_of, timing_of
 from seqctl.schedules.roster import record_of
 from seqctl.schedules.store import QUEUE, ScheduleStore, TickRow
-from seqctl.settings import UNNAMED
+from seqctl.settings import UNNAMED, AppName
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 from seqctl.work.source import MaintenanceTask, Poll
@@ -48,7 +48,7 @@ class ScheduleSource:
         self,
         store: ScheduleStore,
         handlers: Sequence[Handler],
-        app: str,
+        app: AppName,
         registrar: Registrar | None,
         warn: Callable[[str, str], object],
         *,

@@ -61,12 +61,11 @@ class ScheduleStore:
             )
         )
 
-    def declaring(
-        self, record: ScheduleRecord, app: str, versions: Sequence[Declaration], in_force: str
-    ) -> Statement:
+    def declaring(self, record: ScheduleRecord, versions: Sequence[Declaration], in_force: str) -> Statement:
         former = {"former_versions": record.versions_json, "former_in_force": record.in_force}
+        owner = {"app": record.app, "heir": record.heir}
         return self._queries(
-            "declare_schedule", id=record.id, app=app, versions=versions, in_force=in_force, **former
+            "declare_schedule", id=record.id, versions=versions, in_force=in_force, **owner, **former
         )
 
     def retiring(self, record: ScheduleRecord) -> Statement:

@@ -22,7 +22,7 @@ def with_schedules(
     options: WorkerOptions,
 ) -> list[Source]:
     """These sources, and one for the schedules if there are any."""
-    stores, app = client.stores, client.settings.name
+    stores, app = client.stores, client.settings.app_name
     if handlers:
         stores.database("Schedules")  # raises if there is none
     if db is None or options.external:  # a handler given by flags says nothing about the app

@@ -57,7 +57,7 @@ class Sources:
     def _jobs(self, handlers: Sequence[Handler], worker_id: str, network: Network) -> Source:
         settings, shared = self._settings, JobStore(self._database("Jobs"), self._stores.events)
         own = JobStore(shared.db.separate(), shared.events)
-        types = WorkerTypes(own, worker_id, settings.name)
+        types = WorkerTypes(own, worker_id, settings.app_name, self._options.log.warn)
         slots = {h.queue: settings.concurrency_of(h.queue, _JOBS_AT_ONCE) for h in handlers}
         handlers = types.start(handlers)
         for handler in handlers:  # a type's former queue gets as many slots as its present one

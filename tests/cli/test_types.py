@@ -55,6 +55,28 @@ def test_init_names_an_app_after_a_folder_that_is_its_own(seqctl, folder, name):
     assert App(name="other").settings.name == "other"
 
 
+@pytest.mark.parametrize(
+    ("running", "former"), [(None, "folder"), ("tasks:app", "folder"), ("blog:app", "default")]
+)
+def test_the_name_in_the_file_is_the_former_name_of_its_own_app_only(seqctl, monkeypatch, running, former):
+    Path("seqctl.toml").write_text('name = "folder"\napp = "tasks:app"')
+    monkeypatch.setenv("SEQ_APP", running or "")
+    assert App(name="shop").settings.app_name == ("shop", former, "")
+    assert App().settings.app_name == ("folder", "default", running or "tasks:app")
+
+
+def test_removing_a_type_that_was_handed_to_another_app_sends_new_jobs_there(seqctl, db_app):
+    old = Stepper(db_app, {"t": {"queue": "a"}}, app_name="shop")
+    new = Stepper(db_app, {"t": {"queue": "b"}}, app_name="billing")
+    old.beat()
+    assert "--of billing or --of shop" in seqctl("types", "remove", "t", code=2).err
+    assert "A live worker declares" in seqctl("types", "remove", "t", "--of", "shop", code=1).err
+    old.leave()
+    seqctl("types", "remove", "t", "--of", "shop")
+    assert [db_app.enqueue("t")] == [job.id for job in new.claim(queue="b")]
+    old.close(), new.close()
+
+
 def test_commands_use_the_name_that_the_app_has_in_its_source(seqctl):
     seqctl("init", "--app", "tasks:app")
     Path("tasks.py").write_text(TASKS.format(arguments='name="shop"'))

@@ -27,7 +27,7 @@ class Deployment:
         self.workers, self._apps = [], []
         self._registry = WorkerRegistry(self.stores.db)
 
-    def app(self, label, name="default", action="work", **schedules):
+    def app(self, label, name="default", action="work", former="default", **schedules):
         """Each schedule is an interval or a cron line."""
 
         def work():
@@ -35,7 +35,7 @@ class Deployment:
 
         work.__name__ = action
         self._apps.append(app := App())
-        app.use(replace(self.harness.app.settings, name=name), self.harness.clock)
+        app.use(replace(self.harness.app.settings, name=name, former_name=former), self.harness.clock)
         app.job(f"job-of-{name}")(print)
         for schedule, when in schedules.items():
             app.schedule(schedule, **{"cron" if isinstance(when, str) else "every_ms": when})(work)
@@ -193,6 +193,18 @@ def test_naming_an_app_carries_its_schedules_over(deploy):
         "dropped": True,
         "own": False,
     }
+
+
+def test_a_name_in_the_code_takes_over_from_the_one_in_the_file(deploy):
+    old = deploy.start("old", "folder", s=SECOND, dropped=HOUR)
+    deploy.start("new", "shop", former="folder", s=SECOND)
+    deploy.stop(old)
+    old = deploy.start("old", "folder", s=SECOND, dropped=HOUR)
+    deploy.advance(SECOND, times=3)
+    assert deploy.runs == {"old": 2, "new": 3}
+    deploy.stop(old)
+    deploy.advance(2 * HOUR)
+    assert not deploy.findings() and list(deploy.listed()) == ["dropped of folder", "s of shop"]
 
 
 def test_a_schedule_dropped_as_the_app_is_named_is_retired_and_so_is_one_added_and_rolled_back(deploy):

@@ -16,6 +16,7 @@ from seqctl.schedules.registrar import Registrar
 from seqctl.schedules.source import ScheduleSource
 from seqctl.schedules.store import QUEUE, ScheduleStore
 from seqctl.schedules.timing import Timing
+from seqctl.settings import AppName
 from seqctl.testing import Harness
 from seqctl.work.handler import SCHEDULES, Handler
 from seqctl.worker.registry import WorkerRegistry
@@ -43,7 +44,7 @@ def source(db, every_ms=1000):
     handler = Handler(SCHEDULES, "s", QUEUE, print, "thread", Backoff(max_attempts=1), 1, LEASE_MS, given)
     store = ScheduleStore(db)
     return ScheduleSource(
-        store, [handler], "default", Registrar(store, uuid4().hex, "default", {"s": handler}), print
+        store, [handler], AppName(), Registrar(store, uuid4().hex, AppName(), {"s": handler}), print
     )
 
 

@@ -2,7 +2,7 @@
 
 -- name: types report
 select type, app, queue, concurrency, rate_max, rate_per_ms, backoff, receipts, keep_result_ms, queues, is_first,
-       by_flags, revision
+       by_flags, revision, former_app
 from seqctl.types order by type, app;
 
 -- name: limits
@@ -25,9 +25,14 @@ where type = :type and app = :app and revision = :revision
 returning type;
 
 -- name: name_type
--- An app that has been given a name keeps its type's rate window.
-update seqctl.types set app = :app
-where type = :type and app = 'default' and not exists (select 1 from seqctl.types where type = :type and app = :app);
+-- An app that has been given a name keeps its type's rate window. It does not keep the type's other queues, since
+-- another app may have declared those under the name that they shared.
+update seqctl.types set app = :app, former_app = app, queues = :queues
+where type = :type and app = :former and not exists (select 1 from seqctl.types where type = :type and app = :app);
+
+-- name: remove_type
+-- It fails if a worker has declared the type since the record was read.
+delete from seqctl.types where type = :type and app = :app and revision = :revision returning type;
 
 -- name: has_keyed_jobs
 -- Whether a pending or active job of this type in this queue has an order key or a dedupe key.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 from typing import NamedTuple
 
-from seqctl.jobs.declarations import TypeRecord, record_for
+from seqctl.jobs.declarations import TypeRecord, describe_namesakes, record_for
 from seqctl.jobs.row import PENDING
 from seqctl.monitor.finding import Finding, listed
 from seqctl.monitor.overview import Overview
@@ -15,6 +15,7 @@ from seqctl.settings import UNNAMED
 from seqctl.stores import Stores
 
 CRITICAL_AFTER_US = 60_000_000  # that a due job has waited where no worker looks
+LONGEST_DEPLOY_US = 900_000_000
 
 
 class Misplaced(NamedTuple):
@@ -49,6 +50,7 @@ def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
     if types := overview.types:
         yield from _left_behind(overview, types)
         yield from _split_keys(stores, overview, types)
+        yield from _namesakes(overview, types)
         yield from _disagreeing(types)
         yield from _shared(types)
 
@@ -92,6 +94,20 @@ def _split_keys(stores: Stores, overview: Overview, types: Sequence[TypeStatus])
         if first.record.app == UNNAMED:
             text += " If those are two apps, give each a name, and move nothing."
         yield Finding("split_keys", text, first.command)
+
+
+def _namesakes(overview: Overview, types: Sequence[TypeStatus]) -> Iterator[Finding]:
+    if mixed := [each for each in types if each.namesakes]:
+        first = mixed[0]
+        names = listed(each.record.type for each in mixed if each.record.app == first.record.app)
+        since = first.versions[1].workers[0].started_at
+        yield Finding(
+            "shared_name",
+            describe_namesakes(first.namesakes, first.record.app, names),
+            "seqctl types list",
+            "critical" if overview.now - since > LONGEST_DEPLOY_US else "warning",
+            since,
+        )
 
 
 def _disagreeing(types: Sequence[TypeStatus]) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ on conflict (name, app) do nothing;
 -- Applies only if no other worker has written since the row was read. A schedule that comes back has missed its tick
 -- through no fault, so that tick is due now and is not overdue.
 update seqctl.schedules
-set app = :app, versions = :versions, in_force = :in_force, retired_at = null, heir = null,
+set app = :app, versions = :versions, in_force = :in_force, retired_at = null, heir = :heir,
     next_run_at = case when retired_at is not null and next_run_at < :now then :now else next_run_at end
 where id = :id and versions = :former_versions and in_force = :former_in_force;
 

@@ -9,6 +9,7 @@ from seqctl.jobs.network import Network
 from seqctl.jobs.source import JobSource
 from seqctl.jobs.store import JobStore
 from seqctl.policy.options import backoff_of
+from seqctl.settings import AppName
 from seqctl.work.context import attempt_of
 from seqctl.work.handler import JOBS, Handler
 from seqctl.worker.registry import Report, WorkerRegistry
@@ -42,7 +43,8 @@ class Stepper:
         ]
         self.name, store = name or f"worker-{next(_numbers)}", app.stores.job_store()
         self._registry, own = WorkerRegistry(store.db), JobStore(store.db.separate(), store.events)
-        declared = WorkerTypes(own, self.name, app_name)
+        app_name = app_name if isinstance(app_name, AppName) else AppName(app_name)
+        declared = WorkerTypes(own, self.name, app_name, self._warn)
         handlers = declared.start(handlers)
         slots = {handler.queue: 1000 for handler in handlers}
         settings = {queue: {} for queue in slots} | (queues or {})

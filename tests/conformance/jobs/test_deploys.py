@@ -11,6 +11,7 @@ from seqctl.jobs.moving import move_jobs
 from seqctl.monitor.checks import deploys
 from seqctl.monitor.overview import read_overview
 from seqctl.policy.rate import RateLimit
+from seqctl.settings import AppName
 from tests.conformance.jobs.stepping import ids, sql
 
 
@@ -252,13 +253,59 @@ def test_each_app_has_its_own_limit(harness, worker, producer):
     assert (len(billing.claim(queue="bills")), len(shop.claim(queue="orders"))) == (3, 1)
 
 
-def test_a_limit_holds_through_the_deploy_that_names_the_app(app, harness, worker):
+@pytest.mark.parametrize("former", ["default", "folder"])
+def test_a_limit_holds_through_the_deploy_that_names_the_app(app, harness, worker, former):
     limited = {"rate": RateLimit(3, 60_000)}
-    unnamed = worker(t=limited)
+    unnamed = worker(t=limited, app_name=former)
     app.enqueue_many("t", range(9))
     assert len(unnamed.claim(2)) == 2
-    named, restarted = worker(t=limited, app_name="shop"), worker(t=limited)
+    named, restarted = worker(t=limited, app_name=AppName("shop", former)), worker(t=limited, app_name=former)
     assert len(named.claim() + unnamed.claim() + restarted.claim()) == 1
+    assert [record.app for record in app.stores.job_store().types.records()] == ["shop"]
+
+
+@pytest.mark.parametrize("former", ["default", "folder"])
+@pytest.mark.parametrize("stop_first", [False, True])
+@pytest.mark.parametrize("order", [("shop", "billing"), ("billing", "shop")])
+def test_two_apps_that_had_one_name_keep_their_own_jobs_once_each_is_named(
+    harness, worker, producer, former, stop_first, order
+):
+    old = {name: worker(t={"queue": name}, app_name=former) for name in ("shop", "billing")}
+    for each in old.values() if stop_first else ():
+        each.leave()
+    for name in order:
+        named = worker(t={"queue": name}, app_name=AppName(name, former))
+        old[name].leave()
+        assert list(named.source.slots) == [name]
+        assert [producer(name, t=name).enqueue("t")] == ids(named.claim(queue=name))
+
+
+def test_two_apps_that_get_one_name_from_their_file_are_told_so(app, harness, worker):
+    def start(module, queue):
+        (
+            started := worker(t={"queue": queue}, app_name=AppName("folder", loaded_from=f"{module}:app"))
+        ).beat()
+        return started
+
+    deploy = [start("shop", "orders"), start("shop", "sales")]
+    assert "shared_name" not in found(app) and not deploy[1].notes
+    other = start("billing", "bills")
+    assert "billing:app and shop:app both get the name folder" in other.notes[0][1]
+    assert (found(app)["shared_name"].text, found(app)["shared_name"].severity) == (
+        other.notes[0][1],
+        "warning",
+    )
+    harness.clock.advance(901_000)
+    deploy[0].beat(), other.beat()
+    assert found(app)["shared_name"].critical
+
+
+def test_a_worker_with_its_handler_from_flags_keeps_to_the_limit_of_the_app_in_its_queue(
+    app, harness, worker
+):
+    worker(t={"concurrency": 1}, app_name="shop").leave()
+    app.enqueue_many("t", range(3))
+    assert len(worker(t={"by_flags": True}, app_name="ops").claim()) == 1
     assert [record.app for record in app.stores.job_store().types.records()] == ["shop"]
 
 

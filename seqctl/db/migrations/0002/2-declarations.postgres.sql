@@ -12,6 +12,7 @@ create table seqctl.declarations (
 -- What is in force for each type of each app. It is derived from the declarations, and outlives them.
 alter table seqctl.types
     add column app text not null default 'default',
+    add column former_app text not null default 'default',  -- the name that its app had before
     add column queues text not null default '[]',  -- JSON: every queue that it has been declared in, in that order
     add column is_first integer not null default 1,  -- no other app had declared this type before
     add column by_flags integer not null default 0,  -- its queue is from `worker --type T -q Q`, and not from an app

@@ -20,6 +20,7 @@ create table seqctl_types (
     backoff text not null,
     starts text not null default '[]',
     app text not null default 'default',
+    former_app text not null default 'default',
     queues text not null default '[]',
     is_first integer not null default 1,
     by_flags integer not null default 0,
