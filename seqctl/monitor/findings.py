@@ -15,6 +15,7 @@ from seqctl.monitor.checks import (
     workers,
 )
 from seqctl.monitor.finding import Finding
+from seqctl.monitor.motion import Motion
 from seqctl.monitor.overview import Overview
 from seqctl.policy.units import format_age, to_datetime
 from seqctl.stores import Stores
@@ -36,6 +37,7 @@ class Examiner:
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
         self._causes = Causes([], [], {})
+        self._motion = Motion(stores)
         self._stale_at = 0.0
         self._troubled: object = None
 
@@ -44,6 +46,7 @@ class Examiner:
         if time.monotonic() >= self._stale_at or troubled != self._troubled:
             self._causes, self._troubled = read_causes(self._stores, overview), troubled
             self._stale_at = time.monotonic() + _RESAMPLE_S
+        self._motion.mark(overview, waiting.seem_stuck(self._stores, overview))
         found = [
             *(finding for topic in _TOPICS for finding in topic.findings(self._stores, overview)),
             *failures.findings(overview, self._causes),

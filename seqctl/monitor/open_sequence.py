@@ -60,9 +60,8 @@ class OpenSequence:
     """Each table is read when it is first asked about."""
 
     def __init__(self, db: Database) -> None:
-        self.unreadable: list[
-            str
-        ] = []  # of the tables asked about, those that are there and could not be read
+        # Of the tables asked about, those that are there and could not be read.
+        self.unreadable: list[str] = []
         self._db = db
         self._queries = db.queries("monitor")
         self._columns: dict[str, dict[str, bool]] = defaultdict(dict)  # whether this role may read each

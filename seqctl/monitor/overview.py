@@ -16,9 +16,12 @@ from seqctl.policy.text import plural
 from seqctl.policy.units import format_time
 from seqctl.schedules.store import ScheduleRecord, ScheduleStore
 from seqctl.stores import Stores
-from seqctl.worker.registry import Slots, WorkerRecord, WorkerRegistry
+from seqctl.worker.history.counts import Run
+from seqctl.worker.registry import Bursts, Slots, WorkerRecord, WorkerRegistry
 
 _OPEN_SEQUENCE_PREFIX = "seq_"
+_LONGEST_BURST_GAP_US = 65 * 60_000_000  # an hourly cron job; rarer runs may be by hand
+_BURST_LEAVING_US = 5_000_000  # its last outcomes may be written after it has left
 
 
 @dataclass
@@ -39,6 +42,9 @@ class QueueRow:
     failures: int = 0  # among those
     unseen_workers: bool = False  # whether workers that keep no record may take from it
     growing: bool = False  # only a live view can tell
+    moving: bool = (
+        False  # whether its backlog was seen to move; only one that looks stuck is watched for that
+    )
 
     @property
     def key(self) -> tuple[str, str]:
@@ -92,6 +98,7 @@ class Overview:
     unseen: list[str] = field(default_factory=list)  # what it leaves out, and why
     types: list[TypeStatus] = field(default_factory=list)  # those that any worker has had a handler for
     recent: Recent = field(default_factory=lambda: Recent(0, {}, []))
+    bursts: dict[tuple[str, str], Bursts] = field(default_factory=dict)
 
     def ago(self, ms: float) -> int:
         """The store's time this long ago."""
@@ -120,14 +127,25 @@ class Overview:
         """Those that the working workers have for this queue."""
         return [s for worker in self.working for s in worker.report.slots if (s.queue, s.kind) == row.key]
 
-    def last_attempt_at(self, row: QueueRow, name: str | None = None) -> int:
-        """When an attempt last ended in this queue, or for one of its handlers. 0 if none is on record."""
-        times = (
-            max(attempts.run.last_success_at or 0, attempts.run.last_failure_at or 0)
+    def runs(self, row: QueueRow, name: str | None = None) -> list[Run]:
+        """How the attempts have gone for each of this queue's handlers, or for one."""
+        return [
+            attempts.run
             for series, attempts in self.recent.attempts.items()
             if (series.queue, series.kind) == row.key and name in (None, series.type)
-        )
-        return max(times, default=0)
+        ]
+
+    def last_attempt_at(self, row: QueueRow, name: str | None = None) -> int:
+        """0 if none is on record."""
+        return max((run.last_attempt_at for run in self.runs(row, name)), default=0)
+
+    def expected_bursts(self, row: QueueRow) -> Bursts | None:
+        """The rhythm of a cron job that starts this queue's workers, until it has missed a turn."""
+        bursts = self.bursts.get(row.key)
+        if not bursts or bursts.every > _LONGEST_BURST_GAP_US or self.now > bursts.last_at + 2 * bursts.every:
+            return None
+        # A later attempt was by a worker that is meant to stay up.
+        return None if self.last_attempt_at(row) > bursts.last_at + _BURST_LEAVING_US else bursts
 
     def is_served(self, row: QueueRow) -> bool | None:
         """Whether a live worker takes from this queue. None when its workers may be ones that we cannot see."""
@@ -155,7 +173,7 @@ def read_overview(
     if db and layout.version:
         overview.job_counts = stores.jobs.counts()
         overview.workers, overview.schedules = WorkerRegistry(db).all(), ScheduleStore(db).all()
-        overview.recent = read_recent(db)
+        overview.recent, overview.bursts = read_recent(db), WorkerRegistry(db).bursts()
         overview.types = read_types(stores, overview.workers)
     if db and layout.job_locks:
         engine = OpenSequence(db)

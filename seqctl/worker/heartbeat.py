@@ -110,6 +110,11 @@ class Reporter:
     def holds_work(self) -> bool:
         return any(poller.held.attempts for poller in self._pollers)
 
+    def burst_queues(self) -> set[tuple[str, str]]:
+        """The name and kind of each queue, if this worker ends when they are idle."""
+        bursting = (poller for poller in self._pollers if poller.ends_when_idle)
+        return {(h.queue, h.kind.name) for poller in bursting for h in poller.source.handlers}
+
 
 def _running(attempt: Attempt, abandoned: Abandoned | None, now: float) -> Running:
     handler, row, timeout_ms = attempt.handler, attempt.row, attempt.timeout_ms
@@ -158,6 +163,7 @@ class Heartbeat:
             with suppress(StoreError):  # the pollers report it
                 # A worker that leaves work behind stays on record, so that recovery sees that it was stopping.
                 if is_last and not self._reporter.holds_work():
+                    self._registry.note_burst(self._reporter.burst_queues())
                     self._registry.leave(self._id)
                 else:
                     self._beat(self._registry)

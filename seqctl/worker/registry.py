@@ -1,6 +1,7 @@
 """The workers that are up, as each reports itself."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,6 +18,7 @@ MAX_RUNNING = 1000
 DURATION_BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
 _FORGET_AFTER_US = 3_600_000_000
 _STACK_REQUEST_US = 30_000_000
+_BURSTS_APART_US = 20_000_000
 
 
 class Tally(msgspec.Struct):
@@ -126,6 +128,13 @@ class WorkerRecord(NamedTuple):
         return {**own, "heartbeat_age_ms": self.heartbeat_age_ms, **report, "handlers": handlers}
 
 
+class Bursts(NamedTuple):
+    """How workers that end by themselves have been coming to one queue."""
+
+    last_at: int
+    every: int  # microseconds
+
+
 class WorkerRegistry:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -159,6 +168,16 @@ class WorkerRegistry:
 
     def leave(self, id: str) -> None:
         self._db.run(self._queries("leave", id=id), self._db.queries("db")("withdraw", worker=id))
+
+    def note_burst(self, queues: Iterable[tuple[str, str]]) -> None:
+        """Call as a worker that ends by itself leaves these queues, each a name and a kind."""
+        note = partial(self._queries, "note_burst", apart=_BURSTS_APART_US)
+        self._db.run(*(note(queue=queue, kind=kind) for queue, kind in sorted(queues)))
+
+    def bursts(self) -> dict[tuple[str, str], Bursts]:
+        """By the name and kind of each queue that has had three."""
+        rows = self._db.rows(self._queries("bursts"))
+        return {(queue, kind): Bursts(last_at, every) for kind, queue, last_at, every in rows}
 
     def remember_queues(self, names: Iterable[str]) -> None:
         self._db.run(*(self._queries("remember_queue", queue=name) for name in sorted(names)))

@@ -1,7 +1,6 @@
 """Where running handlers are, for `seqctl running --stack`. Nothing is noted for an attempt until someone asks."""
 
 import linecache
-import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 from seqctl.policy.text import MAX_TRACEBACK_CHARS, plural, storable
 from seqctl.work.attempt import Attempt
+from seqctl.worker.frames import other_threads
 
 MAX_STACKS = 200  # in one answer
 _ANSWER_WITHIN_S = 2
@@ -35,24 +35,30 @@ class _Place(NamedTuple):
 def read_stacks(attempts: Sequence[Attempt], elsewhere: StackElsewhere) -> Iterator[tuple[Attempt, str]]:
     """The masked stack of each attempt that has one. `elsewhere` gives those of other processes."""
     give_up_at = monotonic() + _ANSWER_WITHIN_S
-    threads = [
-        [frame for frame, _ in traceback.walk_stack(top)][::-1] for top in sys._current_frames().values()
-    ]
-    # The frames that are executing, from each one inwards.
-    executing = {frame: (frames, index) for frames in threads for index, frame in enumerate(frames)}
-    calls = {
-        frame.f_locals.get("self"): frame for frame in executing if frame.f_code is Attempt.call.__code__
-    }
-    for attempt in attempts[:MAX_STACKS]:
-        frames = [calls[attempt]] if attempt in calls else list(_awaiting(attempt.task))
-        if first := next((frame for frame in frames if frame in executing), None):
-            thread, index = executing[first]
-            frames = thread[index:]
-        places = [_Place(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames]
+    attempts = attempts[:MAX_STACKS]
+    for attempt, places in zip(attempts, _places_here(attempts), strict=True):
         if monotonic() < give_up_at and (remote := elsewhere(attempt)):
             places = [_Place(frame.filename, frame.lineno or 0, frame.name) for frame in remote]
         if places:
             yield attempt, storable("\n".join(_format(places)), MAX_TRACEBACK_CHARS)
+
+
+def _places_here(attempts: Sequence[Attempt]) -> list[list[_Place]]:
+    """Where each attempt is in this process, outermost first."""
+    found = []
+    with other_threads() as threads:
+        # The frames that are executing, from each one inwards.
+        executing = {frame: (frames, index) for frames in threads for index, frame in enumerate(frames)}
+        calls = {
+            frame.f_locals.get("self"): frame for frame in executing if frame.f_code is Attempt.call.__code__
+        }
+        for attempt in attempts:
+            frames = [calls[attempt]] if attempt in calls else list(_awaiting(attempt.task))
+            if first := next((frame for frame in frames if frame in executing), None):
+                thread, index = executing[first]
+                frames = thread[index:]
+            found.append([_Place(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames])
+    return found
 
 
 def _awaiting(task: Any) -> Iterator[FrameType]:

@@ -32,9 +32,13 @@ def call(work):
         raise ConnectionError(f"HTTP 503 from https://pay.example/{work.id}")
     if work.payload == "hang":
         work.signal.wait()
+    if work.payload == "slow":
+        work.signal.wait(0.01)
 
 
 app.job("charge", **PATIENT)(call)
+app.job("notify", **PATIENT)(call)
+app.job("remind", **PATIENT)(call)
 app.job("refund", queue="refunds", **PATIENT)(call)
 app.job("sync", base_delay_ms=1000, max_delay_ms=1000, max_attempts=100)(call)
 app.job("export", queue="exports", timeout_ms=None)(call)
@@ -86,15 +90,20 @@ class Shop(ExitStack):
 
     def worker(self, app=None, **options):
         """A real worker, in a thread, that is on record when this returns."""
-        app, before = app or self.new_app(), len(self.workers())
+        has_record = "db_dsn" in self.store
+        app, before = app or self.new_app(), has_record and len(self.workers())
         worker = app.worker(log=Log(), **{"grace_ms": 0} | options)
         thread = threading.Thread(target=worker.run)
         thread.start()
         self.callback(app.close)
         self.callback(thread.join)
         self.callback(worker.stop)
-        wait_for(lambda: len(self.workers()) > before)
+        wait_for(lambda: not has_record or len(self.workers()) > before)
         return worker
+
+    def worker_of_long_standing(self):
+        self.worker()
+        self.sql("update seqctl.workers set started_at = started_at - 3600000000")
 
     def kill_a_worker(self, *, minutes):
         child = self.fixture("spawn")("worker")

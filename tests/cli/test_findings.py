@@ -15,8 +15,10 @@ import psycopg
 import pytest
 
 from seqctl import App, Rate
+from seqctl.monitor import motion
 from seqctl.monitor.checks import store as store_checks
 from seqctl.monitor.checks import workers as worker_checks
+from seqctl.worker import watchdog
 from tests.cli.shop import Shop
 from tests.support.letters import bury
 from tests.support.servers import Redis
@@ -53,7 +55,8 @@ def healthy(*warnings, on=("sqlite",)):
 
 
 @pytest.fixture
-def shop(request):
+def shop(request, monkeypatch):
+    monkeypatch.setattr(motion, "BETWEEN_READINGS_S", 0.05)
     with Shop(request) as shop:
         yield shop
 
@@ -189,6 +192,29 @@ def a_quiet_type_fails_once_an_hour(shop):
     return Advice("HTTP 503")
 
 
+@broken("failing", "critical", "the last 3 attempts failed")
+def the_only_three_jobs_of_a_quiet_type_fail(shop):
+    shop.ran("charge", range(50), minutes=30)
+    shop.ran("charge", ["bad"] * 3, seconds=5)
+    return Advice("HTTP 503")
+
+
+@broken("failing", "critical", "are failing: the last 6 attempts failed")
+def many_types_fail_with_few_jobs_each(shop):
+    shop.outage()
+    for type in ("charge", "notify", "remind"):
+        shop.ago(seconds=5).enqueue_many(type, [1, 2])
+    shop.past.run()
+    return Advice("HTTP 503")
+
+
+@broken("failing", "critical", "the last 7 attempts failed")
+def new_jobs_go_on_failing_after_a_batch(shop):
+    shop.ran("charge", [*range(100), *["bad"] * 6], seconds=15)
+    shop.ran("charge", ["bad"], seconds=1)
+    return Advice("HTTP 503")
+
+
 # Work that nobody takes
 
 
@@ -211,6 +237,38 @@ def one_worker_of_two_was_killed(shop):
     shop.kill_a_worker(minutes=1)
     shop.worker()
     return Advice("lost")
+
+
+@broken("crash_loop", "critical", "They die one after another, and nothing succeeds in default")
+def each_new_worker_dies(shop):
+    shop.kill_a_worker(minutes=1)
+    for seconds in (20, 40):  # its replacements
+        shop.sql(
+            f"insert into seqctl.workers select id || {seconds}, heartbeat_at + {seconds}000000, "
+            f"heartbeat_at + {seconds}000000, draining, report from seqctl.workers order by heartbeat_at limit 1"
+        )
+    shop.app.enqueue("charge")
+    return Advice("lost", lambda: shop.ran("charge", []))
+
+
+@broken("stalled", "critical", "3 jobs in default", ["postgres"])
+def a_transaction_has_locked_the_backlog(shop):
+    shop.ago(minutes=180).enqueue_many("charge", range(3))
+    holder = shop.enter_context(psycopg.connect(shop.store["db_dsn"]))
+    holder.execute("select from seqctl.jobs for update")
+    shop.worker_of_long_standing()
+    return Advice("idle", holder.rollback)
+
+
+def cron_ran(shop, *minutes_ago):
+    for minutes in minutes_ago:
+        shop.ran("charge", [1], minutes=minutes)
+    shop.ago(minutes=minutes - 0.5).enqueue("charge")
+
+
+@broken("no_worker", "critical", "1 job of type charge")
+def cron_has_missed_a_turn(shop):
+    cron_ran(shop, 21, 16, 11)
 
 
 @broken("no_handler", "critical", "1 job of type refund in refunds")
@@ -291,6 +349,19 @@ def a_coroutine_blocks_the_event_loop(shop):
     shop.worker(app)
     shop.callback(release.set)
     app.enqueue("fetch")
+    return Advice("release.wait()")
+
+
+@broken("hung", "warning", "Set isolate=True")
+def a_handler_ignores_its_timeout(shop):
+    shop.fixture("monkeypatch").setattr(watchdog, "STUCK_AFTER_S", 0)
+    app, release = App(), threading.Event()
+    app.job("parse", timeout_ms=20, max_attempts=1)(lambda job: release.wait())
+    shop.worker(app)
+    shop.callback(release.set)
+    id = app.enqueue("parse")
+    wait_for(lambda: "hung" in shop.codes() and "jobs" in shop.codes(), interval=0.1)
+    shop.seqctl("jobs", "remove", id, "--yes")
     return Advice("release.wait()")
 
 
@@ -414,7 +485,34 @@ def a_long_delay(shop):
 @healthy("held_back")
 def a_rate_limit_at_work(shop):
     shop.ran("text", range(100), minutes=30)
+    shop.worker_of_long_standing()
+
+
+@healthy("retrying", "held_back")
+def an_order_key_waits_for_its_first_job(shop):
+    for payload in ("bad", 1, 2):
+        shop.ago(minutes=30).enqueue("charge", payload, order_key="account")
+    shop.past.run()
+    shop.worker_of_long_standing()
+
+
+@healthy("no_worker", on=SQL)
+def cron_starts_a_worker_every_five_minutes(shop):
+    cron_ran(shop, 14, 9, 4)
+
+
+@healthy("behind", on=["redis alone"])
+def a_backlog_drains_where_workers_leave_no_record(shop):
+    shop.fixture("monkeypatch").setattr(motion, "BETWEEN_READINGS_S", 1)
+    shop.ago(minutes=30).send_many("hooks", ["slow"] * 3000)
     shop.worker()
+    wait_for(lambda: shop.app.driver.counts()["hooks"].depth < 3000)
+
+
+@healthy("retrying")
+def the_last_few_of_a_batch_are_bad(shop):
+    shop.ran("sync", [*range(100), *["bad"] * 6], minutes=90)
+    shop.ran("sync", [], seconds=-5)
 
 
 @healthy(on=EVERY)

@@ -70,7 +70,7 @@ def found(seqctl):
         (
             "insert into seq.flags values ('p2', 'global', false)",
             "kill_switch",
-            "warning",
+            "critical",
             "global (1 project)",
             0,
         ),

@@ -114,10 +114,10 @@ def reader_dsn(postgres_dsn):
     use({"db_dsn": postgres_dsn})
     role = f"reader_{postgres_params(postgres_dsn)['dbname']}"
     with psycopg.connect(postgres_dsn) as conn:
-        conn.execute(f"create role {role} login password 'reads'")
+        conn.execute(f"create role {role} login password 'reader-pw-7c1e'")
         conn.execute(f"grant usage on schema seq, seqctl to {role}")
         conn.execute(f"grant select on all tables in schema seq, seqctl to {role}")
-    return "postgresql://{role}:reads@{host}:{port}/{dbname}".format(
+    return "postgresql://{role}:reader-pw-7c1e@{host}:{port}/{dbname}".format(
         role=role, **postgres_params(postgres_dsn)
     )
 

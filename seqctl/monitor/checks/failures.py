@@ -11,9 +11,14 @@ from seqctl.monitor.overview import Overview, QueueRow
 from seqctl.monitor.recent import Attempts
 from seqctl.policy.causes import cause_of
 from seqctl.policy.text import headline, plural
-from seqctl.worker.history.counts import Series
+from seqctl.worker.history.counts import Run, Series
 
 FEWEST_ITEMS = 5  # fewer may be bad payloads or bad luck
+_FEWEST_WHEN_QUIET = 3
+_QUIET_US = 60_000_000
+_RARE_SHARE = 0.02
+_MOST_AT_A_BATCH_END = 9
+_BATCH_END_US = 10_000_000
 FAILING_SHARE = 0.6  # above a half, which is the share when everything succeeds at its second attempt
 _FEWEST_WITHOUT_HISTORY = 10
 _GAVE_UP_LATELY_MS = 3_600_000
@@ -22,7 +27,7 @@ _MOST_FINDINGS = 3
 _ERROR_CHARS = 120
 
 
-@dataclass
+@dataclass(eq=False)
 class _Handler:
     """The stored work of one job type in one queue, or of one queue of messages."""
 
@@ -49,7 +54,8 @@ class _Handler:
 
 def findings(overview: Overview, causes: Causes) -> Iterator[Finding]:
     handlers = _handlers(overview, causes)
-    failing = [handler for handler in handlers if _is_failing(handler, overview)]
+    together = _failing_together(handlers, overview)
+    failing = [handler for handler in handlers if handler in together or _is_failing(handler, overview)]
     for alike in _by_cause(failing):
         yield _failing(alike)
     if retrying := [handler for handler in handlers if handler.retrying and handler not in failing]:
@@ -84,12 +90,51 @@ def _handlers(overview: Overview, causes: Causes) -> list[_Handler]:
     return sorted(found.values(), key=lambda handler: (-handler.retrying, -handler.gave_up))
 
 
+def _is_unresolved(handler: _Handler, overview: Overview) -> bool:
+    """Whether its failures still matter: some are retrying, or the last attempt failed within the hour."""
+    run = handler.attempts.run if handler.attempts else Run()
+    lately = (run.last_failure_at or 0) > overview.ago(_GAVE_UP_LATELY_MS)
+    return bool(handler.retrying or (lately and run.streak and (handler.depth or handler.gave_up)))
+
+
 def _is_failing(handler: _Handler, overview: Overview) -> bool:
-    if (attempts := handler.attempts) is None:  # as with Redis alone, where successes leave no record
+    if handler.attempts is None:  # as with Redis alone, where successes leave no record
         return handler.retrying >= max(_FEWEST_WITHOUT_HISTORY, handler.depth / 2)
-    lately = (attempts.run.last_failure_at or 0) > overview.ago(_GAVE_UP_LATELY_MS)
-    unanswered = lately and attempts.run.streak and (handler.depth or handler.gave_up)
-    return bool(handler.retrying or unanswered) and mostly_fail(attempts)
+    return _is_unresolved(handler, overview) and mostly_fail(handler.attempts)
+
+
+def _failing_together(handlers: Sequence[_Handler], overview: Overview) -> set[_Handler]:
+    """The types of each queue in which enough items have failed since its last success, though each type had few."""
+    by_queue = defaultdict(list)
+    for handler in handlers:
+        if handler.attempts and handler.attempts.run.first_streak and _is_unresolved(handler, overview):
+            by_queue[handler.row.key].append((handler, handler.attempts.run))
+    found: set[_Handler] = set()
+    for types in by_queue.values():
+        succeeded_at = max(run.last_success_at or 0 for run in overview.runs(types[0][0].row))
+        since = {
+            handler: run.first_streak for handler, run in types if (run.streak_since or 0) > succeeded_at
+        }
+        if len(since) > 1 and sum(since.values()) >= FEWEST_ITEMS:
+            found.update(since)
+    return found
+
+
+def _is_quiet_and_reliable(attempts: Attempts) -> bool:
+    """Whether no success came just before the latest failures, and hardly any other item has failed in a day."""
+    run, day = attempts.run, attempts.last_day
+    quiet = (run.streak_since or 0) - (run.last_success_at or 0) > _QUIET_US
+    return quiet and day.first_failures - run.first_streak <= _RARE_SHARE * day.completed
+
+
+def _is_end_of_batch(attempts: Attempts) -> bool:
+    """Whether a few items failed right after many successes, and no new item has failed since."""
+    run, day = attempts.run, attempts.last_day
+    return (
+        (run.last_first_failure_at or 0) - (run.last_success_at or 0) <= _BATCH_END_US
+        and max(run.first_streak, attempts.last_hour.first_failures) <= _MOST_AT_A_BATCH_END
+        and day.completed > _MOST_AT_A_BATCH_END * day.first_failures
+    )
 
 
 def mostly_fail(attempts: Attempts) -> bool:
@@ -100,6 +145,8 @@ def mostly_fail(attempts: Attempts) -> bool:
     """
     run = attempts.run
     if run.first_streak >= FEWEST_ITEMS:
+        return not _is_end_of_batch(attempts)
+    if run.first_streak >= _FEWEST_WHEN_QUIET and _is_quiet_and_reliable(attempts):
         return True
     if not run.failing_since or (run.last_success_at or 0) > (run.last_failure_at or 0) + _RECOVERED_AFTER_US:
         return False
@@ -125,7 +172,7 @@ def _failing(handlers: Sequence[_Handler]) -> Finding:
     known = [handler.attempts for handler in handlers if handler.attempts]
     if not known:
         evidence = "successes are not on record here"
-    elif all(attempts.run.streak >= FEWEST_ITEMS for attempts in known):
+    elif all(a.run.streak >= min(FEWEST_ITEMS, a.last_day.failures or 1) for a in known):
         evidence = f"the last {sum(attempts.run.streak for attempts in known):,} attempts failed"
     else:
         counts = [a.last_minute if a.last_minute.failures >= FEWEST_ITEMS else a.last_day for a in known]

@@ -26,9 +26,8 @@ _SAFETY_NETS = ("signals", "webhooks", "reap", "retention")  # work gets done wi
 _FAILING_FROM = 5  # recent failures; with fewer, their share means little
 _RECENT_S = 900
 _RUNS_WINDOW_S = 86_400
-_DELIVERIES_WINDOW_S = (
-    3 * 86_400
-)  # counted from its creation, and it fails 37 hours after that at the soonest
+# Counted from a delivery's creation. It fails 37 hours after that at the soonest.
+_DELIVERIES_WINDOW_S = 3 * 86_400
 
 
 def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
@@ -86,6 +85,7 @@ def _switches(engine: OpenSequence) -> Iterator[Finding]:
             "kill_switch",
             f"A kill switch of open-sequence holds back steps until its flag is set to true: {names}.",
             _psql("select * from seq.flags where not value"),
+            "critical" if engine.paused else "warning",
             since=min(filter(None, (switch.off_since for switch in off)), default=None),
         )
 

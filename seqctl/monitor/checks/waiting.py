@@ -5,6 +5,7 @@ from shlex import quote
 from typing import NamedTuple
 
 from seqctl.monitor.checks.deploys import misplaced
+from seqctl.monitor.checks.stalls import crash_looping, stalled
 from seqctl.monitor.checks.workers import is_blocked, long_running
 from seqctl.monitor.finding import Finding, Severity, listed
 from seqctl.monitor.overview import Overview, QueueRow
@@ -31,10 +32,18 @@ class Waiting(NamedTuple):
 
 def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
     yield from _paused(overview)
-    yield from _no_worker(overview, unserved(overview))
-    yield from _behind(overview)
+    looping = crash_looping(overview)  # `workers` reports these
+    yield from _no_worker(overview, [item for item in unserved(overview) if item.row not in looping])
+    stuck = [row for row in stalled(stores, overview) if row not in looping]
+    yield from _stalled(overview, stuck)
+    yield from _behind(overview, [row for row in _active(overview) if row not in (*looping, *stuck)])
     yield from _unknown_workers(overview)
     yield from _detached(overview)
+
+
+def seem_stuck(stores: Stores, overview: Overview) -> list[QueueRow]:
+    """The queues that are critical unless they turn out to be moving."""
+    return [*stalled(stores, overview), *_late_with_unknown_workers(overview)]
 
 
 def _active(overview: Overview) -> list[QueueRow]:
@@ -91,11 +100,11 @@ def unserved(overview: Overview) -> list[Waiting]:
 
 
 def is_abandoned(overview: Overview, item: Waiting) -> bool:
-    """Whether it has waited a minute, and its workers are not just being replaced, as in a deploy."""
+    """Whether it has waited a minute, and no worker is on its way, as in a deploy or from a cron job."""
     row = item.row
     stopping = any(w.draining and w.handles(row.kind, row.queue, item.type) for w in overview.live)
     lately = overview.last_attempt_at(row, item.type) > overview.ago(_RESTART_MS)
-    return item.oldest_ms > BEHIND_AFTER_MS and not (stopping or lately)
+    return item.oldest_ms > BEHIND_AFTER_MS and not (stopping or lately or overview.expected_bursts(row))
 
 
 def _no_worker(overview: Overview, waiting: Sequence[Waiting]) -> Iterator[Finding]:
@@ -110,6 +119,8 @@ def _no_worker(overview: Overview, waiting: Sequence[Waiting]) -> Iterator[Findi
     severity: Severity = "critical" if any(is_abandoned(overview, item) for item in waiting) else "warning"
     if not overview.working:
         text = f"No live worker, and work is waiting: {what}."
+        if bursts := overview.expected_bursts(waiting[0].row):
+            text += f" One has been coming about every {format_age(bursts.every / 1000)}."
         yield _finding(overview, waiting, "no_worker", text, "seqctl worker", severity)
         return
     text, command = f"Work is waiting, and no live worker takes it: {what}.", _worker_for(waiting)
@@ -127,12 +138,22 @@ def _handled(overview: Overview, row: QueueRow) -> Waiting:
     return Waiting(row, sum(count.due for count in counts), oldest_ms)
 
 
-def _behind(overview: Overview) -> Iterator[Finding]:
+def _stalled(overview: Overview, rows: Sequence[QueueRow]) -> Iterator[Finding]:
+    if waiting := [_handled(overview, row) for row in rows]:
+        text = (
+            f"Nothing starts, although workers are up and idle and no limit holds it: {listed(map(str, waiting))}. "
+            "Look for a transaction that has locked these rows, or else restart the workers."
+        )
+        finding = _finding(overview, waiting, "stalled", text, "seqctl queues workers", "critical")
+        yield finding._replace(since=max(finding.since or 0, min(map(overview.last_attempt_at, rows))))
+
+
+def _behind(overview: Overview, rows: Sequence[QueueRow]) -> Iterator[Finding]:
     """A backlog is never critical while workers take from it: it may be a bulk load, or a limit at work."""
     behind: list[Waiting] = []
     held_back: list[Waiting] = []
     hogs = long_running(overview)
-    for row in _active(overview):
+    for row in rows:
         online = any(w.report.online and w.handles(row.kind, row.queue) for w in overview.working)
         item, slots = _handled(overview, row), overview.slots(row)
         late = item.oldest_ms > (_GROWING_AFTER_MS if row.growing else BEHIND_AFTER_MS)
@@ -159,12 +180,19 @@ def _state(waiting: list[Waiting]) -> str:
     return f"{queues} {verb} {state}: the oldest has waited {format_age(waiting[0].oldest_ms)}"
 
 
+def _late_with_unknown_workers(overview: Overview) -> list[QueueRow]:
+    rows = (row for row in _active(overview) if overview.is_served(row) is None)
+    return [row for row in rows if (row.oldest_ms or 0) > BEHIND_AFTER_MS]
+
+
 def _unknown_workers(overview: Overview) -> Iterator[Finding]:
-    """Where we cannot see the workers, the age of the oldest is the only sign that they are down."""
-    rows = [row for row in _active(overview) if overview.is_served(row) is None]
-    if late := [_all_of(row) for row in rows if (row.oldest_ms or 0) > BEHIND_AFTER_MS]:
-        text = f"Work has waited over a minute: {listed(map(str, late))}. Its workers are down or behind."
-        yield _finding(overview, late, "down_or_behind", text, "seqctl queues stats --watch", "critical")
+    """Where we cannot see the workers, a backlog that is old and still is the only sign that they are down."""
+    rows, command = _late_with_unknown_workers(overview), "seqctl queues stats --watch"
+    if still := [_all_of(row) for row in rows if not row.moving]:
+        text = f"Work has waited over a minute: {listed(map(str, still))}. Its workers are down or behind."
+        yield _finding(overview, still, "down_or_behind", text, command, "critical")
+    if moving := [_all_of(row) for row in rows if row.moving]:
+        yield _finding(overview, moving, "behind", f"{_state(moving)}, though work is being taken.", command)
 
 
 def _detached(overview: Overview) -> Iterator[Finding]:

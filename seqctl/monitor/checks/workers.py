@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from seqctl.monitor.checks.stalls import crash_looping
 from seqctl.monitor.finding import Finding, Severity, listed
 from seqctl.monitor.overview import Overview, QueueRow
 from seqctl.policy.causes import cause_of
@@ -66,7 +67,14 @@ def _lost(overview: Overview) -> Iterator[Finding]:
     if lost:
         since = overview.ago(max(worker.heartbeat_age_ms for worker in lost))
         text = f"{_who(lost)} went silent without shutting down."
-        yield Finding("lost_worker", text, "seqctl queues workers", since=since)
+        if stopped := _names(crash_looping(overview)):
+            text += (
+                f" They die one after another, and nothing succeeds in {listed(stopped)}. "
+                "Look in their logs for a crash or a lack of memory."
+            )
+            yield Finding("crash_loop", text, "seqctl queues workers", "critical", since, stopped)
+        else:
+            yield Finding("lost_worker", text, "seqctl queues workers", since=since)
 
 
 def long_running(overview: Overview) -> list[Running]:

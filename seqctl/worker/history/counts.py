@@ -79,6 +79,11 @@ class Run(msgspec.Struct, array_like=True, gc=False):
     failing_since: int | None = None
     last_success_at: int | None = None
     last_failure_at: int | None = None
+    last_first_failure_at: int | None = None
+
+    @property
+    def last_attempt_at(self) -> int:
+        return max(self.last_success_at or 0, self.last_failure_at or 0)
 
     def add(self, at: int, counts: Counts) -> None:
         if counts.completed:
@@ -98,6 +103,8 @@ class Run(msgspec.Struct, array_like=True, gc=False):
             self.last_success_at = max(at, self.last_success_at or 0)
         if counts.failures:
             self.last_failure_at = max(at, self.last_failure_at or 0)
+        if counts.first_failures:
+            self.last_first_failure_at = max(at, self.last_first_failure_at or 0)
 
 
 class Ended(msgspec.Struct, array_like=True, gc=False):

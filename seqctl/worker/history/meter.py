@@ -34,9 +34,8 @@ class _Notes:
         self.failed: list[_Noted] = []
         self.retried: list[_Noted] = []
         self.succeeded: list[_Noted] = []
-        self.uncounted: list[
-            float
-        ] = []  # the durations of the latest successes, which are cheaper to count in bulk
+        # The durations of the latest successes, which are cheaper to count in bulk.
+        self.uncounted: list[float] = []
 
     def count_successes(self) -> None:
         if self.uncounted:

@@ -55,9 +55,7 @@ class Rollup:
             for series, counts in batch:
                 runs[series].add(at, counts)
         oldest = now - KEPT[HOUR]
-        lately = [
-            (s, r) for s, r in runs.items() if max(r.last_success_at or 0, r.last_failure_at or 0) > oldest
-        ]
+        lately = [(series, run) for series, run in runs.items() if run.last_attempt_at > oldest]
         kept_turn, *_ = self._db.run(
             queries("save_runs", token=token, runs=encode(lately)),
             *(statement for width in KEPT for statement in self._add_to_buckets(width, minutes, token)),

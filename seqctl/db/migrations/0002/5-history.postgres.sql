@@ -64,3 +64,13 @@ create table seqctl.stack_requests (
     answer text,  -- JSON
     primary key (worker_id, id)
 );
+
+-- When the last three workers that end by themselves (--burst, --drain) left each queue. It shows a cron job's rhythm.
+create table seqctl.bursts (
+    kind text not null,
+    queue text not null,
+    last_at bigint not null,
+    second_last_at bigint,
+    third_last_at bigint,
+    primary key (kind, queue)
+);

@@ -58,3 +58,12 @@ create table seqctl_stack_requests (
     answer text,
     primary key (worker_id, id)
 );
+
+create table seqctl_bursts (
+    kind text not null,
+    queue text not null,
+    last_at bigint not null,
+    second_last_at bigint,
+    third_last_at bigint,
+    primary key (kind, queue)
+);
