@@ -8,6 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from seqctl.schedules.store import ScheduleStore
 from seqctl.worker.children.uses import MOST_CANDIDATES
 from tests.process.rig import EMBEDDED, any_store, every_store, on_stores
 from tests.support.waiting import wait_for
@@ -86,44 +87,55 @@ def test_where_no_child_can_be_made_candidates_take_turns_and_other_work_goes_on
     rig.await_ledger("end", "second")
 
 
-ROWS_AND_TICKS = """
+ROWS = """
 import os
 from seqctl import App, Row
 app = App()
 
-def give_up(message, error):
-    message.conn.execute("update orders set status = ? where id = ?", [str(error), message.row["id"]])
+def set_status(message, status):
+    message.conn.execute(f"update orders set status = '{status}' where id = {message.row['id']}")
 
-@app.consumer("ship", row=Row("orders", key="id", todo={"status": "new"}), on_exhausted=give_up, visibility_ms=300)
+@app.consumer("ship", row=Row("orders", key="id", todo={"status": "new"}), on_exhausted=set_status, max_reads=1,
+              visibility_ms=300)
 def ship(message):
-    if message.row["id"] == 1:
+    if message.row["id"] == 1 or message.read_count == 1:
         os._exit(3)
-    message.conn.execute("update orders set status = 'sent' where id = ?", [message.row["id"]])
-
-@app.schedule("deadly", every_ms=100)
-def deadly():
-    os._exit(4)
+    set_status(message, "sent")
 """
+TICKS = """
+import os
+from seqctl import App
+app = App()
+app.schedule("deadly", every_ms=100)(lambda: os._exit(4))
+app.schedule_job("innocent", "unhandled", every_ms=100, queue="elsewhere")
+"""
+BLAME = "worker lost: this {} is the cause. It was run again in a child process, which exited with code {}"
+
+
+@on_stores("messages-postgres", "messages-sqlite")
+def test_row_checks_and_their_hooks_run_in_a_child_too(rig):
+    Path("shop.py").write_text(ROWS)
+    damage(rig, "create table orders as select 1 as id, 'new' as status union select 2, 'new'")
+    rig.app.send_many("ship", [{"id": 1}, {"id": 2}])
+    assert [rig.start("--app", "shop:app", "--drain", app=False).wait() for _ in range(2)] == [3, 0]
+    with connect(rig) as connection:
+        statuses = [status for (status,) in connection.execute("select status from orders order by id")]
+    assert statuses == [BLAME.format("message", 3), "sent"]
 
 
 @any_store
-def test_row_checks_hooks_and_ticks_run_in_a_child_too(rig):
-    Path("shop.py").write_text(ROWS_AND_TICKS)
+def test_ticks_run_in_a_child_too_and_what_they_did_comes_back(rig):
+    Path("shop.py").write_text(TICKS)
     rig.configure(lease_ms=300)
-    damage(rig, "create table orders as select 1 as id, 'new' as status union select 2, 'new'")
-    rig.app.send_many("ship", [{"id": 1}, {"id": 2}])
-    worker = rig.start("--app", "shop:app", "--processes", "1", app=False)
-
-    def statuses():
-        with closing(sqlite3.connect(rig.app.stores.db.path)) as connection:
-            return [status for (status,) in connection.execute("select status from orders order by id")]
-
-    blame = (
-        "worker lost: this {} is the cause. It was run again in a child process, which exited with code {}"
-    )
-    wait_for(lambda: statuses() == [blame.format("message", 3), "sent"], 60)
-    wait_for(lambda: worker.output.count(blame.format("schedule", 4)) >= 6, 60)  # twice in each line
-    assert worker.output.count('"restart"') <= 4
+    assert rig.start("--app", "shop:app", app=False).wait() == 4
+    damage(rig, "delete from seqctl.jobs")
+    damage(rig, "update seqctl.schedules set interruptions = 2, position = null")
+    worker, store = rig.start("--app", "shop:app", app=False), ScheduleStore(rig.app.stores.db)
+    # A deadly schedule stays a candidate. The other's next tick, in the worker, knows the job that the child added.
+    wait_for(lambda: worker.output.count(BLAME.format("schedule", 4)) >= 6, 60)  # twice in each line
+    wait_for(lambda: store.named(["innocent"])["innocent"][0].last_outcome == "skipped")
+    assert len(rig.left()) == 1
+    assert any("innocent" in line["message"] for line in worker.logged("candidate"))
 
 
 @any_store
@@ -141,13 +153,18 @@ def test_jobs_killed_during_a_shutdown_are_not_blamed(rig):
     assert rig.app.stores.jobs.get(id).interruptions == 0
 
 
+def connect(rig):
+    return closing(
+        psycopg.connect(rig.dsn) if rig.store == "postgres" else sqlite3.connect(rig.app.stores.db.path)
+    )
+
+
 def damage(rig, sql):
-    if rig.store == "postgres":
-        with psycopg.connect(rig.dsn) as connection:
-            connection.execute(sql)
-    else:
-        with closing(sqlite3.connect(rig.app.stores.db.path)) as connection, connection:
-            connection.execute(sql.replace("seqctl.", "seqctl_").replace("seq.", "seq_"))
+    with connect(rig) as connection:
+        connection.execute(
+            sql if rig.store == "postgres" else sql.replace("seqctl.", "seqctl_").replace("seq.", "seq_")
+        )
+        connection.commit()
 
 
 @on_stores("jobs-postgres", "messages-postgres", *EMBEDDED)

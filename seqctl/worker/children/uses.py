@@ -22,6 +22,7 @@ from seqctl.worker.log import Log
 MOST_CANDIDATES = 8  # children at once; thousands of candidates can come back together
 _TRY_AGAIN_S = 60
 _ISOLATED_DELAY_MS = 5000
+_REPORT_FOR_S = 15  # a job that was put off is tried again well within this
 
 
 class Children:
@@ -34,6 +35,7 @@ class Children:
         self._isolated = Pool(template.new_child, sys.maxsize)  # the queues' slots are the limit
         self._candidates = Pool(template.new_child, MOST_CANDIDATES)
         self._unavailable_until = 0.0
+        self._last_refusal = 0.0, ""  # when an isolated job last found no child, and why
 
     def start_for(self, handlers: Sequence[Handler]) -> None:
         """Start the first child for the isolated types among these, or refuse them."""
@@ -67,6 +69,11 @@ class Children:
                 self._note_unavailable(error)
         return False
 
+    def problem(self) -> str | None:
+        """Why isolated jobs are being handed back just now, as when the app's files have changed and do not import."""
+        at, why = self._last_refusal
+        return why if why and monotonic() - at < _REPORT_FOR_S else None
+
     def _note_unavailable(self, error: NoChildError) -> None:
         if monotonic() >= self._unavailable_until:
             self._log.warn(
@@ -79,8 +86,9 @@ class Children:
         return RELEASED
 
     def _put_off(self, attempt: Attempt, error: NoChildError) -> Outcome:
+        self._last_refusal = monotonic(), storable(str(error))
         self._log.about(attempt, "no_child", f"is handed back, since it has no child process. {error}")
-        return RELEASED._replace(delay_ms=_ISOLATED_DELAY_MS, error=storable(f"no child process: {error}"))
+        return RELEASED._replace(delay_ms=_ISOLATED_DELAY_MS)
 
 
 def _use_an_attempt(attempt: Attempt, how: str) -> Outcome:
