@@ -32,7 +32,13 @@ class MessageSource:
     The poller gets a connection of its own. Visibility timeouts are extended through `shared`.
     """
 
-    def __init__(self, shared: Driver, handlers: Sequence[Handler], slots: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        shared: Driver,
+        handlers: Sequence[Handler],
+        slots: Mapping[str, int],
+        more_tasks: Sequence[MaintenanceTask] = (),
+    ) -> None:
         self.label = shared.label
         handlers = [_noting_last_failure(handler, shared.notes) for handler in handlers]
         self.handlers: Sequence[Handler] = handlers
@@ -40,7 +46,8 @@ class MessageSource:
         self.maintenance: Sequence[MaintenanceTask] = [
             MaintenanceTask(
                 "Pruning the notes on messages", shared.notes.prune, _PRUNE_EVERY_S, frees_work=False
-            )
+            ),
+            *more_tasks,
         ]
         self._shared = shared
         self._driver, self._wakeups = shared.listen(slots)

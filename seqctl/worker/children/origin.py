@@ -17,6 +17,7 @@ from seqctl.client import Client
 from seqctl.errors import InvalidInputError
 from seqctl.handlers.loading import split_spec
 from seqctl.settings import Settings
+from seqctl.version import __version__
 from seqctl.work.handler import Handler
 from seqctl.worker.options import WorkerOptions
 
@@ -46,6 +47,7 @@ class Script(NamedTuple):
 
 
 class Origin(NamedTuple):
+    version: str  # of seqctl
     argv: list[str]
     script: Script | None  # the program's `__main__`, if the app needs it
     modules: list[str]  # to import, in this order
@@ -80,7 +82,7 @@ def find_origin(app: Host, client: Client, options: WorkerOptions) -> Origin:
     if script:
         sys.modules.setdefault(SCRIPT_ALIAS, loaded["__main__"])  # to unpickle the script's own classes
     given = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in ("log", "supervisor")}
-    return Origin(sys.argv, script, modules, app_at, client.settings, given)
+    return Origin(__version__, sys.argv, script, modules, app_at, client.settings, given)
 
 
 def missing_handler(
@@ -149,6 +151,8 @@ def refuse_worker_on_import() -> None:
 def load_origin(pickled: bytes) -> tuple[Host, Origin]:
     """In a new interpreter: import the app, and point it at the worker's stores."""
     origin: Origin = pickle.loads(pickled)
+    if origin.version != __version__:  # the two might misread each other, and blame the work for it
+        raise NoChildError(f"seqctl {__version__} has been installed since this worker started. Restart it.")
     sys.argv[:] = origin.argv
     _Importing.now = True
     try:
