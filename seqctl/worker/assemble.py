@@ -67,7 +67,7 @@ def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOpti
     by_handler = {h: own for source, own in zip(sources, completions, strict=True) for h in source.handlers}
     runner = Runner(by_handler, executors, loop, fork_guard)
     pollers, maintenance = _loops(sources, completions, runner, children, activity, state, options)
-    reporter = Reporter(pollers, maintenance, runner, log, network.is_online, settings.name)
+    reporter = Reporter(pollers, maintenance, runner, log, network.is_online, children.problem, settings.name)
     workers = WorkerRegistry(opener.db) if opener.db and not options.schedule else None
     recorder = Recorder(opener.db, id, settings.name, log) if opener.db else None
     parts = Parts(

@@ -45,6 +45,7 @@ class Reporter:
         runner: Runner,
         log: Log,
         is_online: Callable[[], bool],
+        why_no_child: Callable[[], str | None],
         app: str,
     ) -> None:
         self._app = app
@@ -54,6 +55,7 @@ class Reporter:
         self._runner = runner
         self._log = log
         self._is_online = is_online
+        self._why_no_child = why_no_child
 
     def last_error(self) -> str | None:
         """Why the worker cannot claim or settle just now. None when it can."""
@@ -86,6 +88,7 @@ class Reporter:
             ],
             running_left_out=max(0, len(attempts) - MAX_RUNNING),
             blocked_loop=self._runner.stalls.report(),
+            no_child=self._why_no_child(),
             tallies=list(self._log.tallies.values()),
         )
 

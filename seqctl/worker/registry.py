@@ -88,6 +88,7 @@ class Report(msgspec.Struct):
     running: list[Running] = []  # longest first, up to MAX_RUNNING
     running_left_out: int = 0
     blocked_loop: BlockedLoop | None = None
+    no_child: str | None = None  # why it hands back its isolated jobs
     tallies: list[Tally] = []
 
 

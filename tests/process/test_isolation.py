@@ -232,3 +232,29 @@ def test_a_harness_runs_an_isolated_type_in_the_tests_process(clean_environment)
         app.enqueue("t")
         harness.drain()
     assert pids == [os.getpid()]
+
+
+THREADED = """
+import os, threading
+from seqctl import App
+from seqctl.worker.children import uses
+uses._ISOLATED_DELAY_MS = 100
+threading.Thread(target=threading.Event().wait, daemon=True).start()  # so each child imports this again
+app = App()
+app.job("t", isolate=True, max_attempts=1)(lambda job: job.payload and os._exit(1))
+"""
+
+
+@any_store
+def test_jobs_wait_and_status_says_why_while_the_app_on_disk_does_not_import(rig):
+    Path("shop.py").write_text(THREADED)
+    worker = rig.start("--app", "shop:app", app=False)
+    wait_for(lambda: worker.logged("started"))
+    Path("shop.py").write_text("import half_deployed")
+    rig.app.enqueue("t", "kills the only child")
+    wait_for(rig.given_up)
+    id = rig.app.enqueue("t")
+    wait_for(lambda: "No module named 'half_deployed'" in " ".join(rig.command("status").stdout.split()))
+    Path("shop.py").write_text(THREADED)
+    rig.await_empty()
+    assert id not in [job.id for job in rig.given_up()]

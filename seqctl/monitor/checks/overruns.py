@@ -1,4 +1,4 @@
-"""Handlers that run on after their timeout, hang, or block the event loop."""
+"""Handlers that run on after their timeout, hang, block the event loop, or get no child process."""
 
 from collections.abc import Iterator, Sequence
 from shlex import quote
@@ -21,6 +21,7 @@ def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
     live = [worker for worker in overview.workers or () if not worker.lost]
     yield from _hung(live, overview.now)
     yield from _blocked(live, overview.now)
+    yield from _childless(live)
 
 
 def _hung(live: Sequence[WorkerRecord], now: int) -> Iterator[Finding]:
@@ -48,6 +49,17 @@ def _blocked(live: Sequence[WorkerRecord], now: int) -> Iterator[Finding]:
             "seqctl running --stack" if goes_on else None,
             "critical" if goes_on and worst.blocked_ms > _LOOP_DOWN_AFTER_MS else "warning",
             since=now - (worst.ended_ms_ago + worst.blocked_ms) * 1000,
+        )
+
+
+def _childless(live: Sequence[WorkerRecord]) -> Iterator[Finding]:
+    if stuck := [worker for worker in live if worker.report.no_child]:
+        yield Finding(
+            "no_child",
+            f"{plural(len(stuck), 'worker')} cannot start a child process, so jobs with isolate=True are put off. "
+            f"From {_name(stuck[0])}: {headline(stuck[0].report.no_child or '')}",
+            None,
+            "critical" if len(stuck) == len(live) else "warning",
         )
 
 
