@@ -10,8 +10,7 @@ from seqctl.cli import flags, output
 from seqctl.cli.output import DIM, WARN
 from seqctl.cli.writes import report
 from seqctl.errors import InvalidInputError, NotFoundError, SeqctlError, suggestion
-from seqctl.monitor.types import TypeStatus, describe_limits, read_types
-from seqctl.policy.units import format_duration
+from seqctl.monitor.types import TypeStatus, describe_limits, format_window, read_types
 from seqctl.settings import UNNAMED
 
 commands = flags.new_app(no_args_is_help=True)
@@ -86,7 +85,7 @@ def _table(found: Sequence[TypeStatus]) -> Iterator[output.Line]:
             *[record.app] * has_names,
             ", ".join(type.queues) + " (paused)" * type.paused,
             f"{record.concurrency:,}" if record.concurrency else ("-", DIM),
-            f"{rate.max:,}/{format_duration(rate.per_ms)}" if rate else ("-", DIM),
+            f"{rate.max:,}/{format_window(rate)}" if rate else ("-", DIM),
             (type.source, WARN if type.disagree else "" if type.versions else DIM),
         ]
 

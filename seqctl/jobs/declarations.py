@@ -114,22 +114,6 @@ def _record(row: tuple[Any, ...]) -> TypeRecord:
     )
 
 
-def namesakes(live: Sequence[Declarer]) -> list[str]:
-    """The apps, as `module:attribute`, that have one name from seqctl.toml and each their own queue for a type.
-
-    They count as versions of one app, and so run each other's jobs. But a version is seldom loaded from another module.
-    """
-    queues = {(each.says.loaded_from, each.says.queue) for each in live if each.says.loaded_from}
-    return sorted({app for app, queue in queues if any(a != app and q != queue for a, q in queues)})
-
-
-def describe_namesakes(apps: Sequence[str], name: str, types: str) -> str:
-    return (
-        f"{' and '.join(apps)} both get the name {name} from seqctl.toml, so they count as versions of one app, and "
-        f"run each other's jobs of {types}. If they are two apps, give each its own App(name=...) and restart them."
-    )
-
-
 def record_for(records: Sequence[TypeRecord], queue: str, type: str) -> TypeRecord | None:
     """The record that governs a job. A job does not say which app it belongs to, so its queue has to."""
     of_type = [record for record in records if record.type == type]

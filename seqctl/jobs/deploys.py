@@ -15,21 +15,12 @@ from dataclasses import replace
 import msgspec
 
 from seqctl.db.declarations import Declarations
-from seqctl.errors import InvalidInputError
-from seqctl.jobs.declarations import (
-    Declaration,
-    Declarer,
-    TypeRecord,
-    declarers,
-    describe_namesakes,
-    namesakes,
-)
+from seqctl.jobs.app_names import Live, app_of, describe_namesakes, inherited, namesakes
+from seqctl.jobs.declarations import Declaration, Declarer, TypeRecord, declarers
 from seqctl.jobs.store import JobStore
 from seqctl.policy import rate
 from seqctl.settings import UNNAMED, AppName
 from seqctl.work.handler import JOBS, Handler
-
-Live = Mapping[tuple[str, str], Sequence[Declarer]]  # by type and app
 
 
 def decide(record: TypeRecord, live: Sequence[Declarer], has_keyed_jobs: Callable[[], bool]) -> TypeRecord:
@@ -62,41 +53,6 @@ def decide(record: TypeRecord, live: Sequence[Declarer], has_keyed_jobs: Callabl
         return record
     # That of the worker that started first, because all who started later saw its queue and serve it.
     return record._replace(queue=wanted[0])
-
-
-def app_of(of_type: Sequence[TypeRecord], app: str, says: Declaration) -> str:
-    """The app under which a worker declares a type: its own, unless the jobs in its queue are another app's.
-
-    They are if its app has since been given a name, or if it has no code and only helps out with `--exec` or `--http`.
-    """
-    if any(record.app == app for record in of_type):
-        return app
-    there = [record for record in of_type if says.queue in record.queues]
-    return next((r.app for r in there if says.by_flags or app in (UNNAMED, r.former_app)), app)
-
-
-def inherited(
-    of_type: Sequence[TypeRecord], app: AppName, says: Declaration, live: Live
-) -> TypeRecord | None:
-    """The record that a type had before its app got this name. One that is in use in another queue may not be ours."""
-    by_app = {record.app: record for record in of_type}
-    if says.by_flags or app.name in by_app:
-        return None
-    for record in (by_app[name] for name in app.earlier if name in by_app):
-        declared = [each.says for each in live.get((record.type, record.app), ())]
-        if {record.queue, *(each.queue for each in declared if not each.by_flags)} == {says.queue}:
-            return record
-    return None
-
-
-def queue_by_flags(records: Sequence[TypeRecord], app: str, type: str) -> str:
-    """The queue of `worker --type TYPE --exec ...` when no queue is given: that of the type's jobs."""
-    of_type = [record for record in records if record.type == type]
-    own = [record for record in of_type if record.app == app]
-    queues = sorted({record.queue for record in own or of_type})
-    if len(queues) > 1:
-        raise InvalidInputError(f"Apps have the type {type!r} in {' and '.join(queues)}. Choose one with -q.")
-    return queues[0] if queues else "default"
 
 
 def _by_type(records: Sequence[TypeRecord]) -> Mapping[str, list[TypeRecord]]:

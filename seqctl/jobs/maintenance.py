@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -38,11 +38,13 @@ class JobMaintenance:
         types: WorkerTypes,
         queues: Mapping[str, Options],
         warn: Callable[[str, str], None],  # takes an event and a text for the log
+        more_tasks: Sequence[MaintenanceTask] = (),
     ) -> None:
         self._store = store
         self._types = types
         self._queues = queues
         self._warn = warn
+        self._more_tasks = more_tasks
         self._checked_keys_to = dict.fromkeys(queues, "")
 
     def tasks(self, lease_ms: float) -> list[MaintenanceTask]:
@@ -55,6 +57,7 @@ class JobMaintenance:
             MaintenanceTask("order keys", self.free_stranded_keys, _SELDOM_S),
             MaintenanceTask("retention", self.drop_old_failures, _SELDOM_S, frees_work=False),
             ReceiptRetention(self._store.db).task(),
+            *self._more_tasks,
         ]
 
     def close(self) -> None:

@@ -1,9 +1,11 @@
 """What is in force for each job type, and which live workers say so."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from seqctl.jobs.declarations import Declarer, TypeRecord, namesakes
+from seqctl.jobs.app_names import namesakes
+from seqctl.jobs.declarations import Declarer, TypeRecord
 from seqctl.policy.rate import RateLimit
 from seqctl.policy.text import plural
 from seqctl.policy.units import format_duration
@@ -67,9 +69,14 @@ def _limits_json(concurrency: int | None, rate: RateLimit | None) -> dict[str, A
     return {"concurrency": concurrency, "rate": rate and {"max": rate.max, "per_ms": round(rate.per_ms)}}
 
 
+def format_window(rate: RateLimit) -> str:
+    """`10 min` rather than `10 min 0 s`."""
+    return re.sub(r" 0 \w+$", "", format_duration(rate.per_ms))
+
+
 def describe_limits(concurrency: int | None, rate: RateLimit | None) -> str:
     at_once = concurrency and f"{concurrency:,} at once"
-    per_time = rate and f"{rate.max:,} in {format_duration(rate.per_ms)}"
+    per_time = rate and f"{rate.max:,} in {format_window(rate)}"
     return " and ".join(limit for limit in (at_once, per_time) if isinstance(limit, str)) or "no limit"
 
 

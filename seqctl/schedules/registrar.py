@@ -1,7 +1,7 @@
 """One worker's part in keeping the stored schedules in step with what the live workers declare."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import cast
 
 from seqctl.db.declarations import Declarations
@@ -10,7 +10,7 @@ from seqctl.schedules.record import Declaration, ScheduleRecord
 from seqctl.schedules.roster import KIND, MEMBER, Roster
 from seqctl.schedules.store import ScheduleStore
 from seqctl.schedules.timing import Timing
-from seqctl.settings import AppName
+from seqctl.settings import UNNAMED, AppName
 from seqctl.work.handler import Handler
 from seqctl.work.source import MaintenanceTask
 
@@ -31,12 +31,18 @@ class Registrar:
     """
 
     def __init__(
-        self, store: ScheduleStore, worker_id: str, app: AppName, handlers: Mapping[str, Handler]
+        self,
+        store: ScheduleStore,
+        worker_id: str,
+        app: AppName,
+        handlers: Mapping[str, Handler],
+        warn: Callable[[str, str], object],
     ) -> None:
         self.task = MaintenanceTask("Recording schedules", self._watch, 1, frees_work=False)
         self._store = store
         self._worker_id = worker_id
         self._app = app.name
+        self._warn = warn
         self._own = {name: declaration_of(handler, app) for name, handler in handlers.items()}
         self._timings = {name: timing_of(handler) for name, handler in handlers.items()}
         self._declarations = Declarations(store.db, worker_id, KIND)
@@ -71,11 +77,12 @@ class Registrar:
         found = {name: record for name, own in self._own.items() if (record := roster.find(name, own))}
         # Only our own app's: just after our start, another app's worker that has died may still count as live.
         apps = {self._app, *(record.app for record in found.values())}
-        changes: dict[int, Statement] = {
-            record.id: store.retiring(record)
+        dropped = [
+            record
             for record in roster.records
             if not record.retired and roster.is_dropped(record) and apps & {record.app, record.heir}
-        }
+        ]
+        changes: dict[int, Statement] = {record.id: store.retiring(record) for record in dropped}
         for name, record in found.items():
             own = self._own[name]
             is_carried = record.app in own.earlier_apps
@@ -91,3 +98,9 @@ class Registrar:
             changes[record.id] = store.bequeathing(record, self._app)
         if changes:  # in the order of their ids, so that two workers cannot deadlock
             store.db.run(*(changes[id] for id in sorted(changes)))
+        for record in dropped if self._app == UNNAMED else ():
+            self._warn(
+                "warning",
+                f"No live worker declares the schedule {record.label}, so it is retired and will not be reported as "
+                "overdue. If it is another app's, give each app a name in seqctl.toml.",
+            )

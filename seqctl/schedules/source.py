@@ -100,7 +100,7 @@ class ScheduleSource:
         waits_s = [_READ_EVERY_S]
         for name, record in self._records().items():
             early, ours = name in self._early, self._registrar is not None and self._holds(record)
-            if self._registrar and record.app == UNNAMED:  # under a name, it can only be another version
+            if self._registrar and UNNAMED in (record.app, self._own[name].app):  # else it is another version
                 self._note_overruled(record, overruled=not ours)
             if record.running or not (ours or early):
                 waits_s.append(_RUNNING_RETRY_S if ours else _OVERRULED_RETRY_S)

@@ -8,7 +8,7 @@ from seqctl.client import Client
 from seqctl.errors import InvalidInputError, suggestion
 from seqctl.handlers.function import Function
 from seqctl.handlers.registry import Consumer, Schedule, make_schedule
-from seqctl.jobs.deploys import queue_by_flags
+from seqctl.jobs.app_names import queue_by_flags
 from seqctl.messages.locks import RowLocks
 from seqctl.messages.rows import RowCheck
 from seqctl.messages.sweeps import SEQUENCE_SWEEPS

@@ -9,29 +9,27 @@ from seqctl.schedules.registrar import Registrar
 from seqctl.schedules.source import ScheduleSource
 from seqctl.schedules.store import ScheduleStore
 from seqctl.work.handler import Handler
-from seqctl.work.source import Source
 from seqctl.worker.options import WorkerOptions
 
 
-def with_schedules(
-    sources: Sequence[Source],
+def open_registrar(
+    handlers: Sequence[Handler], db: Database | None, worker_id: str, client: Client, options: WorkerOptions
+) -> Registrar | None:
+    """None for a run by hand, or with a handler given by flags, since those say nothing about the app."""
+    if db is None or options.schedule or options.external:
+        return None
+    by_name = {handler.name: handler for handler in handlers}
+    return Registrar(ScheduleStore(db), worker_id, client.settings.app_name, by_name, options.log.warn)
+
+
+def open_schedules(
     handlers: Sequence[Handler],
-    db: Database | None,
-    worker_id: str,
+    db: Database,
+    registrar: Registrar | None,
     client: Client,
     options: WorkerOptions,
-) -> list[Source]:
-    """These sources, and one for the schedules if there are any."""
+) -> ScheduleSource:
     stores, app = client.stores, client.settings.app_name
-    if handlers:
-        stores.database("Schedules")  # raises if there is none
-    if db is None or options.external:  # a handler given by flags says nothing about the app
-        return list(sources)
-    store = ScheduleStore(db)
-    registrar = None if options.schedule else Registrar(store, worker_id, app, {h.name: h for h in handlers})
-    if registrar and not handlers:
-        sources[0].maintenance = [*sources[0].maintenance, registrar.task]
-        return list(sources)
     sweeps = [handler.name for handler in handlers if handler.options["is_sweep"]]
     if not options.schedule:
         run_now = sweeps if stores.claim_refill() else []
@@ -42,4 +40,4 @@ def with_schedules(
         )
     else:
         run_now = [options.schedule]
-    return [*sources, ScheduleSource(store, handlers, app, registrar, options.log.warn, run_now=run_now)]
+    return ScheduleSource(ScheduleStore(db), handlers, app, registrar, options.log.warn, run_now=run_now)

@@ -11,12 +11,12 @@ from seqctl.jobs.source import JobSource
 from seqctl.jobs.store import JobStore
 from seqctl.messages.source import MessageSource
 from seqctl.work.handler import Handler
-from seqctl.work.source import Source
+from seqctl.work.source import MaintenanceTask, Source
 from seqctl.worker.handlers import Selected
 from seqctl.worker.options import WorkerOptions
 from seqctl.worker.registry import WorkerRegistry
 from seqctl.worker.resources import Resources
-from seqctl.worker.scheduling import with_schedules
+from seqctl.worker.scheduling import open_registrar, open_schedules
 
 _JOBS_AT_ONCE = 3
 _MESSAGES_AT_ONCE = 8
@@ -36,12 +36,17 @@ class Sources:
         self._stores.prepare(messages=bool(selected.consumers))
         if selected.consumers or any(handler.options["is_sweep"] for handler in selected.schedules):
             self._stores.need_open_sequence_tables()
+        registrar = open_registrar(selected.schedules, self.db, worker_id, self._client, self._options)
+        # A worker with no schedule must say so too. Its first source then runs that task.
+        more_tasks = [registrar.task] if registrar and not selected.schedules else []
         sources: list[Source] = []
         if selected.jobs:
-            sources.append(self._jobs(selected.jobs, worker_id, network))
+            sources.append(self._jobs(selected.jobs, worker_id, network, more_tasks))
         if selected.consumers:
-            sources.append(self._messages(selected.consumers))
-        sources = with_schedules(sources, selected.schedules, self.db, worker_id, self._client, self._options)
+            sources.append(self._messages(selected.consumers, [] if sources else more_tasks))
+        if selected.schedules:
+            db = self._database("Schedules")
+            sources.append(open_schedules(selected.schedules, db, registrar, self._client, self._options))
         for source in sources:
             self._resources.add(source.close)
         if self.db:
@@ -54,7 +59,13 @@ class Sources:
         assert self.db is not None
         return self.db
 
-    def _jobs(self, handlers: Sequence[Handler], worker_id: str, network: Network) -> Source:
+    def _jobs(
+        self,
+        handlers: Sequence[Handler],
+        worker_id: str,
+        network: Network,
+        more_tasks: Sequence[MaintenanceTask],
+    ) -> Source:
         settings, shared = self._settings, JobStore(self._database("Jobs"), self._stores.events)
         own = JobStore(shared.db.separate(), shared.events)
         types = WorkerTypes(own, worker_id, settings.app_name, self._options.log.warn)
@@ -64,10 +75,10 @@ class Sources:
             if handler.queue not in slots:
                 slots[handler.queue] = settings.concurrency_of(handler.queue, slots[handler.options["queue"]])
         queue_settings = {queue: settings.queues.get(queue, {}) for queue in slots}
-        maintenance = JobMaintenance(own, types, queue_settings, self._options.log.warn)
+        maintenance = JobMaintenance(own, types, queue_settings, self._options.log.warn, more_tasks)
         return JobSource(shared, handlers, slots, maintenance, worker_id, network)
 
-    def _messages(self, handlers: Sequence[Handler]) -> Source:
+    def _messages(self, handlers: Sequence[Handler], more_tasks: Sequence[MaintenanceTask]) -> Source:
         driver = self._stores.driver
         for risk, fix, *_ in driver.warnings():
             self._options.log.warn("warning", f"{risk} Run: {fix}" if fix else risk)
@@ -76,7 +87,7 @@ class Sources:
             h.queue: self._settings.concurrency_of(h.queue, _MESSAGES_AT_ONCE, h.options["concurrency"])
             for h in handlers
         }
-        return MessageSource(self._stores.driver_on(self.db), handlers, slots)
+        return MessageSource(self._stores.driver_on(self.db), handlers, slots, more_tasks)
 
     def _update_registry(self, db: Database, selected: Selected) -> None:
         registry = WorkerRegistry(db)

@@ -236,6 +236,16 @@ def test_two_unnamed_apps_both_tick_and_a_name_that_they_share_is_a_finding(depl
     assert deploy.findings() == {"schedule_disagreement": "warning"}
 
 
+def test_an_unnamed_worker_says_that_it_has_retired_a_schedule(deploy, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(Log, "warn", lambda log, event, text: warnings.append(text))
+    one = deploy.start("one", a=HOUR)
+    deploy.start("two")
+    deploy.stop(one)
+    deploy.advance(SECOND, times=2)
+    assert len(warnings) == 1 and "the schedule a, so it is retired" in warnings[0]
+
+
 def test_a_run_by_hand_and_a_command_worker_change_no_declaration(deploy):
     deploy.stop(deploy.start("worker", s=HOUR, other=HOUR))
     before = deploy.listed()

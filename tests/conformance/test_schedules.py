@@ -44,7 +44,7 @@ def source(db, every_ms=1000):
     handler = Handler(SCHEDULES, "s", QUEUE, print, "thread", Backoff(max_attempts=1), 1, LEASE_MS, given)
     store = ScheduleStore(db)
     return ScheduleSource(
-        store, [handler], AppName(), Registrar(store, uuid4().hex, AppName(), {"s": handler}), print
+        store, [handler], AppName(), Registrar(store, uuid4().hex, AppName(), {"s": handler}, print), print
     )
 
 

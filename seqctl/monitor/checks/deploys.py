@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 from typing import NamedTuple
 
-from seqctl.jobs.declarations import TypeRecord, describe_namesakes, record_for
+from seqctl.jobs.app_names import describe_namesakes
+from seqctl.jobs.declarations import TypeRecord, record_for
 from seqctl.jobs.row import PENDING
 from seqctl.monitor.finding import Finding, listed
 from seqctl.monitor.overview import Overview
@@ -91,6 +92,8 @@ def _split_keys(stores: Stores, overview: Overview, types: Sequence[TypeStatus])
             f"Jobs of {listed(place.record.type for place in split)} have keys in two queues "
             f"({first.queue} and {first.record.queue}), so two with one key may run at once."
         )
+        if any(first.queue in each.served for each in types if each.record == first.record):
+            text += f" A key moves only while none of its jobs runs, so pause {first.queue} for the move."
         if first.record.app == UNNAMED:
             text += " If those are two apps, give each a name, and move nothing."
         yield Finding("split_keys", text, first.command)

@@ -204,6 +204,7 @@ def test_keys_in_two_queues_and_two_apps_in_one_are_findings(app, harness, worke
         worker(t={"queue": queue}).beat()
         producer(t=queue).enqueue("t", order_key="k")
     assert found(app)["split_keys"].command == "seqctl jobs move -q new --type t --to-queue old"
+    assert "pause new for the move" in found(app)["split_keys"].text
     for name in ("shop", "billing"):
         worker("u", app_name=name).beat()
     assert "billing and shop run each other's jobs: u in default" in found(app)["shared_queue"].text
