@@ -58,5 +58,3 @@ def describe_namesakes(apps: Sequence[str], name: str, types: str) -> str:
         f"{' and '.join(apps)} both get the name {name} from seqctl.toml, so they count as versions of one app, and "
         f"run each other's jobs of {types}. If they are two apps, give each its own App(name=...) and restart them."
     )
-
-

@@ -52,6 +52,8 @@ class Sources:
         if self.db:
             self._resources.add(self.db.close)
             self._update_registry(self.db, selected)
+        if self._stores.db and self._stores.db.dialect == "postgres":
+            self._stores.db.close()  # only the start needed it; a handler that enqueues opens it again
         return sources
 
     def _database(self, purpose: str) -> Database:
