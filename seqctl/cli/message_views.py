@@ -72,6 +72,8 @@ def peek(
     """
     tests = [parse_where(condition) for condition in where or ()]
     app = flags.connect(messages=True)
+    if retrying and app.stores.messages_in_db and app.stores.layout().forbidden:
+        app.stores.database("The errors of messages")  # raises, and says which grant is missing
     found = peeking.peek(app.driver, queue, limit + 1, tests, retrying=retrying)
     if not (first := list(islice(found, 1))):
         names.require(app.stores, app.settings, queue=queue)

@@ -1,11 +1,12 @@
 """seqctl status"""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from seqctl.cli import flags, output, views
 from seqctl.cli.advice import on_store
-from seqctl.cli.output import DIM, Line
+from seqctl.cli.output import BAD, DIM, WARN, Line
 from seqctl.cli.schedule_table import schedule_table
 from seqctl.cli.watch import Watch, watch
 from seqctl.monitor.causes import Causes
@@ -59,7 +60,13 @@ def status(live: Watch = False) -> None:
     elif flags.given.json:
         output.show_json(as_json(read_overview(stores), None))
     else:
-        output.show(as_lines(read_overview(stores), None))
+        overview = read_overview(stores)
+        diagnosis = examiner.examine(overview)
+        output.show(screen := list(_screen(overview, diagnosis, None)))
+        # The shell's prompt takes a line too.
+        if diagnosis.findings and output.width() and len(screen) >= shutil.get_terminal_size().lines:
+            is_critical = any(finding.critical for finding in diagnosis.findings)
+            output.show(["", (f"{_tally(diagnosis.findings)}: see the top.", BAD if is_critical else WARN)])
 
 
 def _more(count: int, command: str) -> list[Line]:
@@ -73,12 +80,15 @@ def _screen(overview: Overview, diagnosis: Diagnosis, trends: Trends | None) -> 
         yield from ["", *part] if part else ()
 
 
+def _tally(findings: Sequence[Finding]) -> str:
+    return f"{plural(len(findings), 'finding')}, {sum(f.critical for f in findings) or 'none'} critical"
+
+
 def _findings(findings: Sequence[Finding]) -> Iterator[Line]:
-    critical = sum(finding.critical for finding in findings)
     if not findings:
         yield ("No problem found.", output.GOOD)
     elif len(findings) > 1:  # a small screen may not have room for them all
-        yield (f"{plural(len(findings), 'finding')}, {critical or 'none'} critical:", output.TITLE)
+        yield (f"{_tally(findings)}:", output.TITLE)
     yield from views.findings(findings)
 
 

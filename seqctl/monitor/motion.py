@@ -21,7 +21,7 @@ class _Reading(NamedTuple):
     @classmethod
     def of(cls, overview: Overview, row: QueueRow) -> "_Reading":
         return cls(
-            time.monotonic(), overview.now, row.ready, row.oldest_ms or 0, overview.last_attempt_at(row)
+            time.monotonic(), overview.now, row.ready, row.oldest_ms or 0, overview.last_attempt_at(row.key)
         )
 
     def has_moved_since(self, before: "_Reading") -> bool:

@@ -127,25 +127,30 @@ class Overview:
         """Those that the working workers have for this queue."""
         return [s for worker in self.working for s in worker.report.slots if (s.queue, s.kind) == row.key]
 
-    def runs(self, row: QueueRow, name: str | None = None) -> list[Run]:
+    def runs(self, key: tuple[str, str], name: str | None = None) -> list[Run]:
         """How the attempts have gone for each of this queue's handlers, or for one."""
         return [
             attempts.run
             for series, attempts in self.recent.attempts.items()
-            if (series.queue, series.kind) == row.key and name in (None, series.type)
+            if (series.queue, series.kind) == key and name in (None, series.type)
         ]
 
-    def last_attempt_at(self, row: QueueRow, name: str | None = None) -> int:
+    def last_attempt_at(self, key: tuple[str, str], name: str | None = None) -> int:
         """0 if none is on record."""
-        return max((run.last_attempt_at for run in self.runs(row, name)), default=0)
+        return max((run.last_attempt_at for run in self.runs(key, name)), default=0)
 
-    def expected_bursts(self, row: QueueRow) -> Bursts | None:
+    def expected_bursts(self, key: tuple[str, str]) -> Bursts | None:
         """The rhythm of a cron job that starts this queue's workers, until it has missed a turn."""
-        bursts = self.bursts.get(row.key)
+        bursts = self.bursts.get(key)
         if not bursts or bursts.every > _LONGEST_BURST_GAP_US or self.now > bursts.last_at + 2 * bursts.every:
             return None
         # A later attempt was by a worker that is meant to stay up.
-        return None if self.last_attempt_at(row) > bursts.last_at + _BURST_LEAVING_US else bursts
+        return None if self.last_attempt_at(key) > bursts.last_at + _BURST_LEAVING_US else bursts
+
+    @property
+    def expects_ticks(self) -> bool:
+        """Whether such a cron job starts workers that run the schedules."""
+        return any(self.expected_bursts(key) for key in self.bursts if key[1] == "schedules")
 
     def is_served(self, row: QueueRow) -> bool | None:
         """Whether a live worker takes from this queue. None when its workers may be ones that we cannot see."""

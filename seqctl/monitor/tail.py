@@ -48,9 +48,8 @@ class Page:
     events: list[Event] = field(default_factory=list)  # oldest first
     successes_left_out: int = 0
     failures_left_out: int = 0
-    missed_since: int | None = (
-        None  # the last look, if it was so long ago that the store may have dropped some
-    )
+    # The last look, if it was so long ago that the store may have dropped some.
+    missed_since: int | None = None
 
 
 class Tail:

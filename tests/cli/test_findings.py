@@ -568,6 +568,14 @@ def an_outage_is_over_and_its_retries_still_wait(shop):
     shop.ran("charge", range(30), minutes=2)
 
 
+@healthy("retrying")
+def an_outage_ended_seconds_ago_in_a_slow_queue(shop):
+    shop.outage()
+    shop.ran("charge", range(200), seconds=20)
+    shop.outage(False)
+    shop.ran("charge", range(6), seconds=15)
+
+
 @healthy("dead", on=(*EVERY, "redis alone"))
 def old_dead_letters(shop):
     bury(shop.ago(minutes=9 * 1440).driver, "hooks", range(100))

@@ -132,6 +132,15 @@ def test_a_read_only_role_can_list_and_chart_and_is_told_that_stacks_need_a_writ
     assert "read-only role" in result.err
 
 
+def test_a_role_that_cannot_read_errors_is_not_told_that_nothing_is_retrying(
+    postgres_dsn, reader_dsn, seqctl
+):
+    with psycopg.connect(postgres_dsn) as conn:
+        conn.execute(f"revoke usage on schema seqctl from {postgres_params(reader_dsn)['user']}")
+    result = seqctl("queues", "peek", "seq_email", "--retrying", "--db", reader_dsn, code=1)
+    assert "may not read" in result.err
+
+
 def handle(work):
     if work.payload:
         raise NonRetryableError(f"{work.payload} at postgres://me:hunter2@db\nmore")

@@ -164,6 +164,14 @@ def test_a_small_screen_keeps_the_findings_and_marks_what_it_cut(lite, yesterday
     assert any("…502" in line for line in lines)
 
 
+def test_findings_that_have_scrolled_off_the_screen_are_pointed_to(yesterday, seqctl, monkeypatch):
+    yesterday.app.send("hooks", 1)
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    for height, is_pointed_to in ((5, True), (50, False)):
+        monkeypatch.setenv("LINES", str(height))
+        assert ("1 finding, 1 critical: see the top." in seqctl("status").out) == is_pointed_to
+
+
 def test_drains_heeds_a_rate_limit_that_quicker_types_would_hide(lite):
     lite.job("limited", rate=Rate(max=1, per_ms=1000))(print)
     lite.run(burst=True, log=Log())

@@ -110,8 +110,8 @@ def _failing_together(handlers: Sequence[_Handler], overview: Overview) -> set[_
         if handler.attempts and handler.attempts.run.first_streak and _is_unresolved(handler, overview):
             by_queue[handler.row.key].append((handler, handler.attempts.run))
     found: set[_Handler] = set()
-    for types in by_queue.values():
-        succeeded_at = max(run.last_success_at or 0 for run in overview.runs(types[0][0].row))
+    for key, types in by_queue.items():
+        succeeded_at = max(run.last_success_at or 0 for run in overview.runs(key))
         since = {
             handler: run.first_streak for handler, run in types if (run.streak_since or 0) > succeeded_at
         }
@@ -148,7 +148,8 @@ def mostly_fail(attempts: Attempts) -> bool:
         return not _is_end_of_batch(attempts)
     if run.first_streak >= _FEWEST_WHEN_QUIET and _is_quiet_and_reliable(attempts):
         return True
-    if not run.failing_since or (run.last_success_at or 0) > (run.last_failure_at or 0) + _RECOVERED_AFTER_US:
+    succeeds_lately = (run.last_success_at or 0) > (run.last_failure_at or 0) + _RECOVERED_AFTER_US
+    if not run.failing_since or succeeds_lately or run.success_streak >= FEWEST_ITEMS:
         return False
     spans = (attempts.last_10s, attempts.last_minute, attempts.last_5m, attempts.last_hour, attempts.last_day)
     for counts in spans:

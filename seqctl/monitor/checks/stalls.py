@@ -28,7 +28,7 @@ def _is_idle(overview: Overview, row: QueueRow) -> bool:
     return (
         any(worker.report.online and worker.handles(row.kind, row.queue) for worker in settled_in)
         and not any(slots.busy for slots in overview.slots(row))
-        and overview.last_attempt_at(row) < overview.ago(STALLED_AFTER_MS)
+        and overview.last_attempt_at(row.key) < overview.ago(STALLED_AFTER_MS)
     )
 
 
@@ -56,7 +56,7 @@ def crash_looping(overview: Overview) -> list[QueueRow]:
 
 def _loops(overview: Overview, row: QueueRow, lost: list[WorkerRecord]) -> bool:
     theirs = [worker for worker in lost if worker.handles(row.kind, row.queue)]
-    succeeded_at = max((run.last_success_at or 0 for run in overview.runs(row)), default=0)
+    succeeded_at = max((run.last_success_at or 0 for run in overview.runs(row.key)), default=0)
     deaths = [at for worker in theirs if (at := overview.ago(worker.heartbeat_age_ms)) > succeeded_at]
     if not deaths or max(deaths) < overview.ago(STALLED_AFTER_MS):
         return False

@@ -103,8 +103,8 @@ def is_abandoned(overview: Overview, item: Waiting) -> bool:
     """Whether it has waited a minute, and no worker is on its way, as in a deploy or from a cron job."""
     row = item.row
     stopping = any(w.draining and w.handles(row.kind, row.queue, item.type) for w in overview.live)
-    lately = overview.last_attempt_at(row, item.type) > overview.ago(_RESTART_MS)
-    return item.oldest_ms > BEHIND_AFTER_MS and not (stopping or lately or overview.expected_bursts(row))
+    lately = overview.last_attempt_at(row.key, item.type) > overview.ago(_RESTART_MS)
+    return item.oldest_ms > BEHIND_AFTER_MS and not (stopping or lately or overview.expected_bursts(row.key))
 
 
 def _no_worker(overview: Overview, waiting: Sequence[Waiting]) -> Iterator[Finding]:
@@ -119,7 +119,7 @@ def _no_worker(overview: Overview, waiting: Sequence[Waiting]) -> Iterator[Findi
     severity: Severity = "critical" if any(is_abandoned(overview, item) for item in waiting) else "warning"
     if not overview.working:
         text = f"No live worker, and work is waiting: {what}."
-        if bursts := overview.expected_bursts(waiting[0].row):
+        if bursts := overview.expected_bursts(waiting[0].row.key):
             text += f" One has been coming about every {format_age(bursts.every / 1000)}."
         yield _finding(overview, waiting, "no_worker", text, "seqctl worker", severity)
         return
@@ -145,7 +145,9 @@ def _stalled(overview: Overview, rows: Sequence[QueueRow]) -> Iterator[Finding]:
             "Look for a transaction that has locked these rows, or else restart the workers."
         )
         finding = _finding(overview, waiting, "stalled", text, "seqctl queues workers", "critical")
-        yield finding._replace(since=max(finding.since or 0, min(map(overview.last_attempt_at, rows))))
+        yield finding._replace(
+            since=max(finding.since or 0, min(overview.last_attempt_at(r.key) for r in rows))
+        )
 
 
 def _behind(overview: Overview, rows: Sequence[QueueRow]) -> Iterator[Finding]:

@@ -80,6 +80,7 @@ class Run(msgspec.Struct, array_like=True, gc=False):
     last_success_at: int | None = None
     last_failure_at: int | None = None
     last_first_failure_at: int | None = None
+    success_streak: int = 0  # successes since the last batch that had a failure
 
     @property
     def last_attempt_at(self) -> int:
@@ -88,6 +89,7 @@ class Run(msgspec.Struct, array_like=True, gc=False):
     def add(self, at: int, counts: Counts) -> None:
         if counts.completed:
             self.streak, self.first_streak, self.streak_since = 0, 0, None
+        self.success_streak = 0 if counts.failures else self.success_streak + counts.completed
         self.streak += counts.streak
         self.first_streak += counts.first_streak
         if self.streak and self.streak_since is None:
