@@ -14,6 +14,7 @@ from benchmarks.trial import Trial
 APP = "benchmarks.systems.seqctl_in_children:app"
 CPUS = os.cpu_count()
 CASES = {"short": None, "cpu": None}
+SETTINGS = {"default": (3, 4), "best": (200, 128)}  # our concurrency, and Celery's prefetch multiplier
 STEPS = 1_000_000  # about 50 ms
 
 
@@ -44,15 +45,16 @@ def _kill_children(process):
 
 def short(args, report, system, celery):
     n = args.n or 20_000
-    theirs = celery and report.median("celery, short", drain, CELERY, n // 2)["per_s"]
-    for concurrency in [args.concurrency] if args.concurrency else [3, 200]:
+    for name, (concurrency, prefetch) in SETTINGS.items():
+        concurrency = args.concurrency or concurrency
+        theirs = (
+            celery
+            and report.median(f"celery, short, {name}", drain, CELERY, n // 2, prefetch=prefetch)["per_s"]
+        )
         label = f"{system.store}, short, concurrency {concurrency}"
         ours = report.median(label, drain, system, n, isolate=True, concurrency=concurrency)["per_s"]
-        row = {"Store": system.store, "Concurrency": concurrency, "Jobs a second": ours, "Celery": theirs}
-        target = None if concurrency == 3 else 3  # the target is for each system's best setting
-        report.add(
-            "Jobs that do nothing, in child processes", row | against(theirs and ours / theirs, target)
-        )
+        row = {"Store": system.store, "Settings of both": name, "Jobs a second": ours, "Celery": theirs}
+        report.add("Jobs that do nothing, in child processes", row | against(theirs and ours / theirs, 3))
 
 
 def cpu(args, report, system, celery):

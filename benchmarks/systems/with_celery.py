@@ -1,4 +1,4 @@
-"""The prefork pool, with a process for each CPU. It acknowledges after the task, as seqctl does."""
+"""The prefork pool, with a process for each CPU. By default it acknowledges a task before running it."""
 
 import os
 
@@ -9,7 +9,6 @@ from benchmarks.systems.workload import SPEC, produce, run_peer
 
 app = Celery("bench", broker=SPEC["dsn"])
 app.conf.update(
-    task_acks_late=True,
     task_ignore_result=True,
     worker_prefetch_multiplier=SPEC["prefetch"],
     worker_redirect_stdouts=False,
