@@ -40,6 +40,7 @@ from seqctl.work.context import Payload
 if TYPE_CHECKING:
     from seqctl.jobs.info import JobInfo
     from seqctl.lookup import Lookup
+    from seqctl.work.row import Settlement
     from seqctl.worker.worker import Worker
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -254,14 +255,23 @@ class App:
 
     def complete(self, id: str, *, external_id: str | None = None) -> bool:
         """Finish a detached job. False if there is none, or if it is now detached under another `external_id`."""
-        return self.client.complete(id, external_id)
+        return self._count(self.client.complete(id, external_id))
 
     def fail(
         self, id: str, error: BaseException | str | None = None, *, external_id: str | None = None
     ) -> bool:
         """Fail the attempt of a detached job, as if its handler had raised `error`. Returns as `complete` does."""
         failure = error if isinstance(error, BaseException) else PlainError(error or "External task failed")
-        return self.client.fail(id, external_id, failure, online=not self.network or self.network.is_online())
+        online = not self.network or self.network.is_online()
+        return self._count(self.client.fail(id, external_id, failure, online=online))
+
+    def _count(self, answer: "Settlement | None") -> bool:
+        """Add the answer for a detached job to history. Returns whether there was one."""
+        from seqctl.worker.history.answers import record_answer
+
+        if answer is not None:
+            record_answer(self.stores.job_store().db, answer)
+        return answer is not None
 
     # Messages
 

@@ -172,10 +172,12 @@ class Client:
     async def asend(self, messages: NewMessages, conn: Any = None) -> list[str]:
         return await self.stores.driver.ainsert(*messages, conn)
 
-    def complete(self, id: str, external_id: str | None) -> bool:
+    def complete(self, id: str, external_id: str | None) -> Settlement | None:
         return self._answer(id, external_id, lambda row: COMPLETED)
 
-    def fail(self, id: str, external_id: str | None, error: BaseException, *, online: bool) -> bool:
+    def fail(
+        self, id: str, external_id: str | None, error: BaseException, *, online: bool
+    ) -> Settlement | None:
         def judge(row: JobRow) -> Outcome:
             declared = self.stores.job_store().types.of_job(row.queue, row.type)
             backoff = row.backoff(declared.backoff if declared else Backoff())
@@ -185,7 +187,9 @@ class Client:
 
         return self._answer(id, external_id, judge)
 
-    def _answer(self, id: str, external_id: str | None, judge: Callable[[JobRow], Outcome]) -> bool:
+    def _answer(
+        self, id: str, external_id: str | None, judge: Callable[[JobRow], Outcome]
+    ) -> Settlement | None:
         """Settle a detached job. The outside system may be quicker than the handler, so wait a little for it."""
         store, number = self.stores.job_store(), row_id(id)
         expected = None if external_id is None else check("external_id", external_id)
@@ -198,6 +202,6 @@ class Client:
                 time.sleep(_DETACH_POLL_S)
             elif expected not in (None, row.external_id):
                 break
-            elif store.settle_and_wake([Settlement(row, judge(row))]):
-                return True
-        return False
+            elif store.settle_and_wake([answer := Settlement(row, judge(row))]):
+                return answer
+        return None

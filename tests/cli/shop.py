@@ -44,7 +44,7 @@ app.job("sync", base_delay_ms=1000, max_delay_ms=1000, max_attempts=100)(call)
 app.job("export", queue="exports", timeout_ms=None)(call)
 app.job("encode", queue="videos", timeout_ms=5 * HOUR)(call)
 app.job("text", queue="texts", rate=Rate(max=1, per_ms=HOUR))(call)
-app.job("upload")(lambda job: job.detach("x"))
+app.job("upload", **PATIENT)(lambda job: job.detach("x"))
 app.consumer("hooks", concurrency=2, **PATIENT)(call)
 """
 

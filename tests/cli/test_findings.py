@@ -215,6 +215,18 @@ def new_jobs_go_on_failing_after_a_batch(shop):
     return Advice("HTTP 503")
 
 
+@broken("failing", "critical", "upload in default is failing: the last 6 attempts failed", SQL)
+def the_outside_system_fails_every_detached_job(shop):
+    shop.ran("upload", range(8), seconds=5)
+    for id in "12":
+        shop.app.complete(id)
+    for id in "345678":
+        shop.app.fail(id, "HTTP 500 from the encoder")
+    steps = shop.seqctl("history", "--json").json
+    assert [sum(step[key] for step in steps) for key in ("completed", "retried")] == [2, 6]
+    return Advice("the encoder")
+
+
 # Work that nobody takes
 
 
@@ -499,6 +511,13 @@ def an_order_key_waits_for_its_first_job(shop):
 @healthy("no_worker", on=SQL)
 def cron_starts_a_worker_every_five_minutes(shop):
     cron_ran(shop, 14, 9, 4)
+
+
+@healthy("overdue")
+def cron_starts_the_worker_of_a_schedule(shop):
+    with_schedule(shop, minutes=64)
+    for minutes in (44, 24):
+        shop.ran("charge", [], minutes=minutes)
 
 
 @healthy("behind", on=["redis alone"])

@@ -26,7 +26,8 @@ def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
         advice = (
             "no live worker declares {}. Start one, or if the app is gone for good, use `schedules remove`"
         )
-        yield _overdue(unserved, advice.format("it" if len(unserved) == 1 else "them"), "seqctl worker")
+        finding = _overdue(unserved, advice.format("it" if len(unserved) == 1 else "them"), "seqctl worker")
+        yield finding._replace(severity="warning") if overview.expects_ticks else finding
     if served := [record for record in overdue if record.declarers]:
         yield _overdue(served, "live workers take no tick", "seqctl queues workers")
     if failed := [record for record in active if record.last_outcome == "failed" and record not in overdue]:

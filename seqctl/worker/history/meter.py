@@ -16,9 +16,9 @@ from seqctl.worker.history.counts import Counts, Ended, Sample, Series
 SAMPLE_SIZE = 300  # attempts in one batch
 _LEAST_SUCCESSES = 10  # that each handler offers to the sample, however busy the others are
 _MOST_UNCOUNTED = 200  # for each handler, on average
-_ERROR_CHARS = 200
-# The handler did its part. Work that was handed back used no attempt, so it is not counted at all.
-_SUCCESSES = ("completed", "stale", "detached")
+ERROR_CHARS = 200
+# Work that was handed back used no attempt, so it is not counted. A detached job is counted when it is answered.
+_SUCCESSES = ("completed", "stale")
 
 # An attempt's id, outcome, number, duration, end and error. The attempt itself would keep its payload in memory.
 _Noted = tuple[str, str, int, float, float, str | None]
@@ -116,7 +116,7 @@ class Meter:
             _in_turns([notes.succeeded for _, notes in active]),
         )
         for index, (id, kind, number, took, ended_at, error) in islice(worst_first, SAMPLE_SIZE):
-            before_ms, line = int((now - ended_at) * 1000), error and headline(error, _ERROR_CHARS)
+            before_ms, line = int((now - ended_at) * 1000), error and headline(error, ERROR_CHARS)
             samples[index].ended.append(Ended(id, kind, number, round(took * 1000, 2), before_ms, line))
         return [(series, notes.counts) for series, notes in active], samples
 
