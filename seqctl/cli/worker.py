@@ -12,7 +12,7 @@ import typer
 
 from seqctl.app import App
 from seqctl.cli import flags
-from seqctl.cli.app_store import is_another_store, refuse_mismatch
+from seqctl.cli.app_store import is_another_store, name_in_source, refuse_mismatch
 from seqctl.cli.output import hint
 from seqctl.errors import InvalidInputError, StoreError
 from seqctl.handlers.loading import load_attribute
@@ -57,6 +57,8 @@ def load_app(*, imported: bool = True) -> App:
         raise InvalidInputError(f"{settings.app} is a {type(app).__name__}, not a seqctl.App.")
     if given:
         app.configure(**given)
+    if not imported:
+        app.configure(name=name_in_source(settings))
     if settings_path(given.get("config")) and settings.store_name() and "db_dsn" not in settings.overridden:
         refuse_mismatch(settings, app.settings)  # whoever names a file means its store
     flags.announce(app.stores)
