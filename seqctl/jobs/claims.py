@@ -58,6 +58,7 @@ class Claims:
         self._claim = self._queries.variant("claim", optional=with_times)
         self._claim_merged = self._queries.variant("claim_merged", optional=with_times)
         self._claim_partitions = self._queries.variant("claim_partitions", optional=with_times)
+        self._claim_sweep = self._queries.variant("claim_sweep", optional=with_times)
         self._fixed = {"worker": worker, "lease": int(lease_ms * 1000), "batch": WOKEN_PER_SCAN}
         self._types: dict[str, list[str]] = {}
         for queue, type in routes:
@@ -85,12 +86,15 @@ class Claims:
             params["count"] = min(room.get(partition.type, claim.wanted), claim.wanted)
             return self._claim, params | _range(partition)
         partitions, bands = list(claim.partitions), [1] if merge.looks_above else []
+        locked = {p.type: room[p.type] for p in partitions if p.type in room}
+        params["rooms"] = {**merge.rooms, **locked}
+        if merge.is_sweep and self._claim_sweep.sql:
+            return self._claim_sweep, params | {"partitions": list(map(_range, partitions))}
         if merge.looks_above and claim.level < 0:
             bands.append(-1)
             networks = range(merge.online + 1)
             partitions += [Partition(type, n, 0) for type in self._types[claim.queue] for n in networks]
         reads_all = claim.level >= 0 and len(partitions) <= merge.reach.breadth
-        locked = {p.type: room[p.type] for p in claim.partitions if p.type in room}
         is_plain = merge.is_plain and reads_all and not locked and self._claim_partitions.sql
         return self._claim_partitions if is_plain else self._claim_merged, params | {
             "partitions": list(map(_range, partitions)),
@@ -99,7 +103,6 @@ class Claims:
             "level": claim.level,
             "online": merge.online,
             "strict": merge.is_strict,
-            "rooms": {**merge.rooms, **locked},
             "reads_all": reads_all,
             **merge.reach._asdict(),
         }

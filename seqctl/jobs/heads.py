@@ -9,6 +9,7 @@ from seqctl.jobs.partitions import Head, Route
 
 NEW_KEYED_PER_SCAN = 2000
 WOKEN_PER_SCAN = 2000
+LOCKED_RETRY_S = 0.1  # how soon to look again at due jobs that another transaction has locked
 
 _MANY_DEAD = 10_000  # reading this many dead index entries takes a few times as long as a small claim
 
@@ -25,6 +26,11 @@ class HeadScan(NamedTuple):
     # An old Postgres snapshot keeps many dead entries: of jobs whose priority is not 0, and of any jobs.
     many_dead_ranked: bool = False
     many_dead: bool = False
+
+    @property
+    def has_more(self) -> bool:
+        """Whether it has left jobs for the next scan to admit or to wake."""
+        return self.more_keyed or any(at <= self.now for at in self.wakes_at.values())
 
 
 class HeadScanner:
@@ -47,16 +53,18 @@ class HeadScanner:
     def scan(self) -> HeadScan:
         """It also wakes a batch of the sleeping jobs that are due."""
         scan, last = self._read(), self._last
-        wake = [
-            self._queries("wake", queue=queue, band=band, limit=WOKEN_PER_SCAN)
-            for (queue, band), at in scan.wakes_at.items()
-            if at <= scan.now
-        ]
-        if wake:
-            self._db.run(*wake)
+        due = [name for name, at in scan.wakes_at.items() if at <= scan.now]
+        wake = [self._queries("wake", queue=queue, band=band, limit=WOKEN_PER_SCAN) for queue, band in due]
+        woken = self._db.run(*wake) if wake else []
         # Postgres marks the dead entries that it passes, unless a snapshot needs them. So only a second reading tells.
         if wake or scan.many_dead > last.many_dead or scan.many_dead_ranked > last.many_dead_ranked:
             scan = self._read()
+        retry_at = scan.now + int(LOCKED_RETRY_S * 1e6)
+        for name, rows in zip(due, woken, strict=True):
+            if (
+                not rows and scan.wakes_at.get(name, retry_at) <= scan.now
+            ):  # another transaction has them locked
+                scan = scan._replace(wakes_at={**scan.wakes_at, name: retry_at})
         if scan.more_keyed:
             for queue, jobs in scan.new_keyed.items():
                 jobs.update(

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from seqctl.db.database import Clock
 from seqctl.jobs.attempt import JobAttempt
 from seqctl.jobs.depths import Depths, Reach
-from seqctl.jobs.heads import HeadScan
+from seqctl.jobs.heads import LOCKED_RETRY_S, HeadScan
 from seqctl.jobs.partitions import LOWEST, Head, Partition, Partitions, Route, catch_all, parse_hint
 from seqctl.jobs.row import JobRow
 from seqctl.policy.outcomes import COMPLETED
 from seqctl.policy.pacing import ScanSchedule
 
 _NOT_LOCKED = -1
+_MISSES_BEFORE_SWEEP = 2
 _TYPE = attrgetter("type")
 
 
@@ -28,6 +29,7 @@ class Merge(NamedTuple):
     looks_above: bool = True
     is_strict: bool = True
     is_plain: bool = False  # its level is 0, and nothing is expected above
+    is_sweep: bool = False  # it names every type, and reads past any number of locked jobs
 
 
 class Claim(NamedTuple):
@@ -41,12 +43,19 @@ class Claim(NamedTuple):
         """The lowest priority that it takes."""
         return self.partitions[0].priority
 
+    @property
+    def is_sweep(self) -> bool:
+        return self.merge is not None and self.merge.is_sweep
+
 
 class Planner:
     """Heads are scanned now and then. In between, each claim goes on from where the last one stopped.
 
     What it remembers may be out of date. That costs only time, because a claim checks all its conditions again, and
     passes over no job of a higher priority.
+
+    A job that an open transaction has locked is seen by scans, but cannot be claimed, and claims may stop at it. So when
+    scans keep finding jobs that the next claim misses, a slower claim, the sweep, takes the jobs behind them.
     """
 
     def __init__(self, routes: Collection[Route], clock: Clock | None = None) -> None:
@@ -56,6 +65,11 @@ class Planner:
         self._urgent: set[str] = set()  # the queues that probably have a due job above priority 0
         self._depths: dict[tuple[str, bool], Depths] = defaultdict(Depths)
         self._has_just_scanned = False
+        self._misses: Counter[str] = (
+            Counter()
+        )  # queue -> the scans in a row after which its claim got nothing
+        self._to_sweep: set[str] = set()
+        self._swept_in_vain = False  # the last claims were all sweeps, and got nothing
         self._routes = frozenset(routes)
         self._clock = clock
         self._partitions = Partitions({route.queue for route in routes})
@@ -87,7 +101,7 @@ class Planner:
         self._partitions.replace(scan.heads, scan.now)
         self.schedule.scanned(began)
         self.schedule.outdated = bool(scan.new_keyed)
-        if scan.more_keyed or any(at <= scan.now for at in scan.wakes_at.values()):
+        if scan.has_more:
             self.schedule.reset()
 
     def forget(self) -> None:
@@ -111,7 +125,9 @@ class Planner:
     def plan(self, wanted: Mapping[str, int], *, online: bool) -> list[Claim]:
         now, claims = self._now(), []
         for queue, count in wanted.items():
-            if due := [p for p in self._claimable(queue, online) if self._due_at(p) <= now]:
+            if queue in self._to_sweep and (sweep := self._sweep(queue, count, now, online)):
+                claims.append(sweep)
+            elif due := [p for p in self._claimable(queue, online) if self._due_at(p) <= now]:
                 if len(due) > 1:
                     level = max(p.priority for p in due)
                     due = [p for p in due if p.priority == level]
@@ -122,7 +138,17 @@ class Planner:
                     else self._merge(queue, count, due, now, online)
                 )
                 claims.append(Claim(queue, count, due, merge))
+        self._swept_in_vain = bool(self._misses and claims) and all(claim.is_sweep for claim in claims)
         return claims
+
+    def _sweep(self, queue: str, wanted: int, now: int, online: bool) -> Claim | None:
+        self._to_sweep.remove(queue)
+        types = [type for q, type in self._routes if q == queue and self._blocked.get(type, 0) <= now]
+        if not (every := [Partition(type, n, LOWEST) for type in types for n in range(online + 1)]):
+            return None
+        return Claim(
+            queue, wanted, every, self._merge(queue, wanted, every, now, online)._replace(is_sweep=True)
+        )
 
     def _merge(self, queue: str, wanted: int, due: Sequence[Partition], now: int, online: bool) -> Merge:
         """To look above its level, a claim reads past the dead index entries there.
@@ -150,6 +176,13 @@ class Planner:
 
     def claimed(self, claim: Claim, rows: Sequence[JobRow]) -> None:
         queue, level = claim.queue, claim.level
+        if claim.is_sweep:
+            self._swept_in_vain &= not rows and not self.scan.new_keyed
+            if len(rows) == claim.wanted and not self._has_just_scanned:
+                self._to_sweep.add(queue)
+            return
+        if self._has_just_scanned:
+            self._count_miss(claim, rows)
         self._partitions.advance(queue, rows if claim.merge else rows[-1:], level)
         reached_level = bool(rows) and rows[-1].priority == level
         if claim.merge:
@@ -168,6 +201,15 @@ class Planner:
             self._used_up(claim)
             if not reached_level and not self._has_just_scanned:  # it may have stopped at an urgent job
                 self.schedule.hurry()
+
+    def _count_miss(self, claim: Claim, rows: Sequence[JobRow]) -> None:
+        scan = self.scan
+        if rows:
+            self._misses.pop(claim.queue, None)
+        elif not scan.has_more and any(self._blocked.get(p.type, 0) <= scan.now for p in claim.partitions):
+            self._misses[claim.queue] += 1
+            if self._misses[claim.queue] >= _MISSES_BEFORE_SWEEP:
+                self._to_sweep.add(claim.queue)
 
     def _used_up(self, claim: Claim) -> None:
         now = self._now()
@@ -194,6 +236,10 @@ class Planner:
 
     def wait_s(self, wanted: Mapping[str, int], *, online: bool) -> float | None:
         """How long the worker may sleep before it has something to claim or to scan for."""
+        if self._swept_in_vain:
+            return LOCKED_RETRY_S
+        if not self._to_sweep.isdisjoint(wanted):
+            return 0
         now = self._now()
         waits = [(at - now) / 1e6 for at in self._due_times(wanted, online)]
         if wanted and self.schedule.outdated:

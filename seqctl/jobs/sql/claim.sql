@@ -79,6 +79,29 @@ returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, ty
           , created_at, edited_at  -- optional
 ;
 
+-- name: claim_sweep
+-- The most urgent jobs of the types in :partitions that nobody has locked, asleep or not. It is slow, because it reads
+-- past delayed jobs and locks more than it takes, so it is used only when other claims get nothing: see jobs/planner.py.
+update seqctl.jobs
+set state = 'active', claims = claims + 1, started_at = :now, lease_until = :now + :lease, worker_id = :worker,
+    progress = null
+where ctid = any(array(
+    select address from (
+        select j.*, r.type, row_number() over (partition by r.type order by priority desc, run_at, id) as of_type
+        from jsonb_to_recordset(:partitions::jsonb) as r (type text, network integer),
+             lateral (select ctid as address, priority, run_at, id from seqctl.jobs
+                      where state = 'ready' and queue = :queue and type = r.type and requires_network = r.network
+                        and run_at <= :now and {not_expired}
+                      order by priority desc, run_at, id limit :count for update skip locked) j
+        where not exists (select 1 from seqctl.pauses p where p.queue = :queue and (p.until is null or p.until > :now))
+          and ({any_new}) is not true) c
+    where of_type <= coalesce((:rooms::jsonb ->> type)::bigint, of_type)
+    order by priority desc, run_at, id limit :count))
+returning id::text, queue, claims, convert_to(payload, 'UTF8'), attempts + 1, type, priority, run_at,
+          requires_network, order_key, dedupe_key, interruptions, overrides, history
+          , created_at, edited_at  -- optional
+;
+
 -- name: claim_merged
 -- Every other case. Its ranges are :partitions, and each of :types in :bands above :level. It finds the head of each, and
 -- reads on in the first :breadth of them, for :depth jobs or what :depths says (see jobs/depths.py). It takes those jobs

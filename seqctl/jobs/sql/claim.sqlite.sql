@@ -29,6 +29,9 @@ returning cast(id as text), queue, claims, cast(payload as blob), attempts + 1, 
 -- name: claim_partitions
 -- Empty: SQLite sets up only the parts of `claim_merged` that it runs.
 
+-- name: claim_sweep
+-- Empty: SQLite locks no rows, so `claim_merged` misses none.
+
 -- name: claim_merged
 -- A recursive query with ORDER BY is a priority queue, so SQLite merges as it reads. Each row leads to the next job of
 -- its range. A range starts with a row that is no job, where n is 0. Partitions have the band 0.

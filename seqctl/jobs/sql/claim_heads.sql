@@ -39,7 +39,8 @@ update seqctl.jobs set woken_at = :now
 where ctid = any(array(
     select ctid from seqctl.jobs
     where {ranked} and queue = :queue and {band} = :band and {stage} between 1 and :now and {not_expired}
-    limit :limit for update skip locked));
+    limit :limit for update skip locked))
+returning 1;
 
 -- name: urgent_keyed_jobs
 -- When there are more new keyed jobs than one scan admits, these need not wait for their turn.

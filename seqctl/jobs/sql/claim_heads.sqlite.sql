@@ -25,7 +25,8 @@ where exists (select 1 from seqctl_jobs indexed by seqctl_jobs_ranked
 update seqctl_jobs set woken_at = :now
 where id in (select id from seqctl_jobs indexed by seqctl_jobs_ranked
              where {ranked} and queue = :queue and {band} = :band and {stage} between 1 and :now and {not_expired}
-             limit :limit);
+             limit :limit)
+returning 1;
 
 -- name: entries_read
 -- SQLite's indexes have no dead entries.

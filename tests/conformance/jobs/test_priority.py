@@ -153,3 +153,21 @@ def test_an_urgent_job_goes_next_behind_an_old_snapshot(app, postgres_dsn, monke
         urgent = app.enqueue("t", priority=1)
         assert ids(w.step(2).claimed + w.step(2).claimed) == [urgent, plain[1]]
         w.close()
+
+
+@pytest.mark.parametrize(
+    "locked", [{"priority": 5}, {"priority": 5, "delay_ms": 1}, {"priority": -1, "delay_ms": 1}]
+)
+def test_jobs_that_a_transaction_has_locked_hold_up_no_others(app, postgres_dsn, locked):
+    with Harness(app, db_dsn=postgres_dsn) as harness, psycopg.connect(postgres_dsn) as other:
+        held = app.enqueue_many("t", range(40), **locked)
+        other.execute("select from seqctl.jobs for update")
+        free = [app.enqueue(type, priority=priority) for priority in (1, 0, -2) for type in ("t", "limited")]
+        harness.clock.advance(1)
+        w = Stepper(app, {"t": {}, "limited": {"concurrency": 2}})
+        polls = [w.step(1) for _ in range(60)]
+        assert ids([job for poll in polls for job in poll.claimed]) == free[:5]
+        assert max(poll.wait_s or 0 for poll in polls[-10:]) >= 0.1  # it does not spin
+        other.rollback()
+        assert ids(w.claim(2)) == held[:2]
+        w.close()
