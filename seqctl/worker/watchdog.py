@@ -8,6 +8,8 @@ from seqctl.policy.units import format_duration
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import JOBS
 from seqctl.work.source import POLL_S
+from seqctl.worker.executors import CANDIDATE
+from seqctl.worker.executors.process import ProcessExecutor
 from seqctl.worker.log import Log
 from seqctl.worker.maintenance import MaintenanceLoop
 from seqctl.worker.poller import Poller
@@ -84,12 +86,16 @@ class Watchdog:
             self._follow(attempt, entry, now)
             if not entry.is_hung:
                 continue
+            executor = self._runner.executor(attempt)
+            if attempt.executor == CANDIDATE and isinstance(executor, ProcessExecutor):
+                executor.kill(attempt)  # its work moves on once the child is dead
+                continue
             poller, queue = self._poller_of[attempt.handler], attempt.row.queue
             hung[poller, queue] += 1
             # With --drain or --burst the process ends soon anyway, and nothing would start another.
             fills_queue = hung[poller, queue] >= poller.held.slots[queue] and not poller.ends_when_idle
             is_exclusive = entry.withheld and attempt.exclusive
-            if is_exclusive or fills_queue or self._runner.executor(attempt).can_cancel:
+            if is_exclusive or fills_queue or executor.can_cancel:
                 stuck = stuck or attempt
             if not is_exclusive:
                 self._runner.let_go(attempt)

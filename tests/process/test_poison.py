@@ -11,6 +11,7 @@ import pytest
 from seqctl.schedules.store import ScheduleStore
 from seqctl.worker.children.uses import MOST_CANDIDATES
 from tests.process.rig import EMBEDDED, any_store, every_store, on_stores
+from tests.process.test_timeouts import SOON_STUCK
 from tests.support.waiting import wait_for
 
 
@@ -65,10 +66,25 @@ def test_many_candidates_share_a_few_children_while_other_work_goes_on(rig):
 @any_store
 def test_a_candidate_that_hangs_with_the_gil_times_out_in_a_child_at_every_attempt(rig):
     rig.configure(tries=2, timeout_ms=300)
-    rig.put("hang", "hold_the_gil", s=600)
+    rig.put("hang", "hold_the_gil", s=600, options={"order_key": "no reason to end the worker"})
     lose_twice(rig)
-    rig.drain()
+    rig.drain(patches=SOON_STUCK)
     assert rig.reasons() == {"hang": "Job timed out after 300ms"} and rig.attempts("hang") == [1, 2]
+
+
+@any_store
+def test_a_candidate_that_is_only_slow_finishes_its_work_as_it_would_in_a_thread(rig):
+    rig.configure(timeout_ms=200)
+    rig.put("slow", "wait_deafly")
+    rig.put("listening", "wait", gate="never")
+    lose_twice(rig)
+    worker = rig.start()
+    rig.await_ledger("signalled", "listening")
+    wait_for(lambda: worker.logged("overrun"))
+    rig.open_gate()
+    assert rig.await_ledger("end", "slow")[0]["pid"] != worker.pid
+    rig.await_empty()
+    assert rig.attempts("slow") == [1] and "slow" not in rig.reasons()
 
 
 @any_store

@@ -107,16 +107,20 @@ class Child:
             return False
         return True
 
-    def interrupt(self) -> None:
-        """Tell the handler to stop, and kill the child a moment later. It waits for neither."""
-        # On two threads, because a send can block until the kill.
-        for delay_s, action in ((0.0, lambda: self._send(wire.ABORT)), (_KILL_AFTER_S, self._kill)):
-            timer = threading.Timer(delay_s, action)
-            timer.name, timer.daemon = "seqctl-kill", True
-            try:
-                timer.start()
-            except RuntimeError:  # out of threads
-                self._kill()
+    def interrupt(self, *, kill: bool) -> None:
+        """Tell the handler to stop and, with `kill`, kill the child a moment later. It waits for neither."""
+        # Each on its own thread, because a send can block until the kill.
+        self._after(0, lambda: self._send(wire.ABORT, kill))
+        if kill:
+            self._after(_KILL_AFTER_S, self._kill)
+
+    def _after(self, delay_s: float, action: Callable[[], object]) -> None:
+        timer = threading.Timer(delay_s, action)
+        timer.name, timer.daemon = "seqctl-kill", True
+        try:
+            timer.start()
+        except RuntimeError:  # out of threads
+            self._kill()
 
     def _kill(self) -> None:
         if self.pid and not self._gone:

@@ -22,6 +22,7 @@ class Rules(NamedTuple):
 
     after_death: Callable[[Attempt, str], Outcome]  # takes how the child ended
     without_child: Callable[[Attempt, NoChildError], Outcome]
+    kills_at_timeout: bool  # otherwise code may run on, as it would in a thread, until it counts as hung
     wake_main_by: Callable[[float], None]
     log: Log
 
@@ -38,11 +39,11 @@ class Run:
         self._lock = threading.Lock()
         self._cancelled = False
 
-    def cancel(self) -> None:
+    def cancel(self, *, kill: bool = True) -> None:
         with self._lock:
             self._cancelled, child = True, self.child
         if child:
-            child.interrupt()
+            child.interrupt(kill=kill)
         elif self._pool.withdraw(self):
             self._end_unstarted(RELEASED)
 

@@ -147,12 +147,12 @@ class Server:
         else:
             self._on_end(attempt, None, None)
 
-    def _abort(self) -> None:
-        """Code that can notice is told to stop. The worker kills this process soon, whatever that code does."""
+    def _abort(self, will_be_killed: bool) -> None:
+        """Tell the handler to stop. If it cannot notice, there is no reason to wait for the kill."""
         if not (attempt := self._link.attempt):
             return
         attempt.aborted = True
-        if attempt.signal_event is None and attempt.task is None:
+        if will_be_killed and attempt.signal_event is None and attempt.task is None:
             flush_output()
             kill_family(os.getpid())
         attempt.signal.set()

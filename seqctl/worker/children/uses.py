@@ -53,8 +53,9 @@ class Children:
         self._isolated.add(child)
 
     def executors(self, on_end: OnEnd) -> dict[str, Executor]:
-        isolated = Rules(_use_an_attempt, self._put_off, self._wake_main_by, self._log)
-        candidates = Rules(_blame, self._hand_back, self._wake_main_by, self._log)
+        isolated = Rules(_use_an_attempt, self._put_off, True, self._wake_main_by, self._log)
+        # A candidate's handler was not written to be killed, and may be an innocent one that is merely slow.
+        candidates = Rules(_blame, self._hand_back, False, self._wake_main_by, self._log)
         return {
             ISOLATED: ProcessExecutor(on_end, self._isolated, isolated),
             CANDIDATE: ProcessExecutor(on_end, self._candidates, candidates),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from time import monotonic
 from traceback import StackSummary
 from typing import Any
 
@@ -38,6 +39,11 @@ class ProcessExecutor:
         return run
 
     def cancel(self, attempt: Attempt) -> None:
+        if run := self._runs.get(attempt):
+            has_timed_out = attempt.overran and attempt.deadline <= monotonic()
+            run.cancel(kill=self._rules.kills_at_timeout or not has_timed_out)
+
+    def kill(self, attempt: Attempt) -> None:
         if run := self._runs.get(attempt):
             run.cancel()
 
