@@ -244,6 +244,12 @@ def the_only_worker_was_killed(shop):
     shop.ago(minutes=2).enqueue("charge")
 
 
+@broken("no_worker", "critical", "(2m ago)")
+def the_workers_were_stopped_in_the_middle_of_a_backlog(shop):
+    shop.ago(minutes=120).enqueue_many("text", range(10))
+    shop.ran("text", [], minutes=2)
+
+
 @broken("lost_worker", "warning", "went silent")
 def one_worker_of_two_was_killed(shop):
     shop.kill_a_worker(minutes=1)

@@ -18,6 +18,7 @@ DETACHED_AFTER_MS = 3_600_000
 _GROWING_AFTER_MS = 2000
 _RESTART_MS = 30_000
 _MOST_IN_A_COMMAND = 4
+_STANDSTILLS = ("no_worker", "no_handler", "stalled")
 
 
 class Waiting(NamedTuple):
@@ -62,8 +63,11 @@ def _finding(
     command: str,
     severity: Severity = "warning",
 ) -> Finding:
-    since = overview.ago(max(item.oldest_ms for item in waiting))
-    return Finding(code, text, command, severity, since, tuple(item.row.queue for item in waiting))
+    starts = [overview.ago(item.oldest_ms) for item in waiting]
+    if code in _STANDSTILLS:  # work may have been waiting its turn long before its queue stopped
+        last_attempts = (overview.last_attempt_at(item.row.key, item.type) for item in waiting)
+        starts = list(map(max, starts, last_attempts))
+    return Finding(code, text, command, severity, min(starts), tuple(item.row.queue for item in waiting))
 
 
 def _worker_for(waiting: Sequence[Waiting]) -> str:
@@ -144,10 +148,7 @@ def _stalled(overview: Overview, rows: Sequence[QueueRow]) -> Iterator[Finding]:
             f"Nothing starts, although workers are up and idle and no limit holds it: {listed(map(str, waiting))}. "
             "Look for a transaction that has locked these rows, or else restart the workers."
         )
-        finding = _finding(overview, waiting, "stalled", text, "seqctl queues workers", "critical")
-        yield finding._replace(
-            since=max(finding.since or 0, min(overview.last_attempt_at(r.key) for r in rows))
-        )
+        yield _finding(overview, waiting, "stalled", text, "seqctl queues workers", "critical")
 
 
 def _behind(overview: Overview, rows: Sequence[QueueRow]) -> Iterator[Finding]:
