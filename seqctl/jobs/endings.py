@@ -1,6 +1,5 @@
 """The statements that end jobs: they keep results, write receipts and delete."""
 
-import json
 import os
 import socket
 from collections import defaultdict
@@ -11,11 +10,7 @@ from typing import Any, NamedTuple
 
 from seqctl.db.batches import by_weight
 from seqctl.db.queries import Queries, Statement
-from seqctl.errors import InvalidInputError
 from seqctl.jobs.declarations import JobTypes, record_for
-from seqctl.policy import payloads
-from seqctl.policy.outcomes import describe
-from seqctl.policy.text import storable
 from seqctl.work.attempt import Attempt
 from seqctl.work.handler import Handler
 
@@ -32,22 +27,9 @@ class _Keeping(NamedTuple):
 _Group = tuple[_Keeping, Sequence[Any]]  # settlements of one type and outcome
 
 
-def _encoded(result: Any) -> tuple[str | None, str | None]:
-    """A handler's result as JSON, or else why not. Both are ASCII, which a database of any encoding accepts."""
-    try:
-        raw = payloads.encode(result)
-        return raw.decode() if raw.isascii() else json.dumps(json.loads(raw), separators=(",", ":")), None
-    except InvalidInputError as error:
-        reason = storable(str(error).replace(" payload", " result"))
-    # Encoding can run the user's code, which must not stop the job from ending.
-    except BaseException as error:
-        reason = f"The result is not JSON: {describe(error)}"
-    return None, reason.encode("ascii", "backslashreplace").decode()
-
-
 def _kept(settlement: Any, keep_ms: float) -> tuple[str, dict[str, Any]]:
     """One job's id and fields for the statement `keep_results`."""
-    result, result_error = _encoded(settlement.result)
+    result, result_error = settlement.kept_result
     fields = {"token": settlement.row.token, "keep": int(keep_ms * 1000)}
     return settlement.row.id, fields | {"result": result, "result_error": result_error}
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from seqctl.errors import NonRetryableError
 from seqctl.policy.outcomes import RELEASED, Outcome, PlainError
+from seqctl.policy.results import encode_result
 from seqctl.work.attempt import Attempt
 
 
@@ -19,15 +20,24 @@ def after_error(attempt: Attempt, error: BaseException) -> Outcome:
 
 
 def after_result(attempt: Attempt, result: Any) -> Outcome | None:
-    """The outcome that a handler's result stands for, or None for an ordinary result."""
+    """The outcome that a handler's result stands for, or None for an ordinary result.
+
+    A result that is kept is encoded here, where the handler ran: its timeout still applies, and no later job on its
+    thread or event loop has changed the object yet.
+    """
     try:
         if inspect.isgenerator(result) or inspect.isasyncgen(result):
             return attempt.judge(
                 NonRetryableError("The handler returned a generator, so its code did not run.")
             )
-        return result if isinstance(result, Outcome) else None
+        if isinstance(result, Outcome):
+            return result
     except Exception:  # a lazy proxy can raise when asked for its class; the handler did return
-        return None
+        pass
+    # A child process has encoded its own.
+    if "keep_result_ms" in attempt.handler.options and not any(attempt.kept_result):
+        attempt.kept_result = encode_result(result)
+    return None
 
 
 def proves_done(attempt: Attempt, outcome: Outcome) -> bool:

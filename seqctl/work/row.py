@@ -24,5 +24,9 @@ class Settlement(msgspec.Struct, eq=False):
     outcome: Outcome = COMPLETED
     payload: Any = None  # decoded, once a handler has started
     result: Any = None  # what the handler returned
+    kept_result: tuple[str | None, str | None] = (
+        None,
+        None,
+    )  # as JSON, or why not, if its type keeps results
     started_at: float = 0.0  # by time.monotonic(); 0 if no handler started
     duration_s: float = 0.0

@@ -168,11 +168,10 @@ class Server:
         self._link.end(
             wire.Ending(
                 outcome and wire.pack_outcome(outcome),
-                wire.pack_value(result)
-                if not outcome and (is_heard or "keep_result_ms" in options)
-                else None,
+                wire.pack_value(result) if not outcome and is_heard else None,
                 wire.pack_value(attempt.payload) if is_heard else None,
-                wire.own_fields(attempt) | {"may_give_up": not proves_done(attempt, COMPLETED)},
+                wire.own_fields(attempt)
+                | {"may_give_up": not proves_done(attempt, COMPLETED), "kept_result": attempt.kept_result},
                 _memory_mb() if "max_memory_mb" in options else 0,
             )
         )
