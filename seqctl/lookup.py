@@ -1,17 +1,20 @@
 """Reading one job back, at once or when it has ended: what `app.get` and `app.wait` do."""
 
 import asyncio
-from contextlib import suppress
+from concurrent import futures
+from typing import Any
 
 from seqctl.errors import NotFoundError
 from seqctl.jobs.info import JobInfo, info_of
-from seqctl.jobs.record import JobRecord
-from seqctl.jobs.waiters import Waiter, Waiters, has_ended
+from seqctl.jobs.waiters import Waiter, Waiters
 from seqctl.options import Duration
 from seqctl.policy.ids import row_id
 from seqctl.policy.options import check
 from seqctl.policy.units import format_duration
 from seqctl.stores import Stores
+
+# However short the timeout, the store gets this long to answer once, so that a job that has ended is returned.
+_FIRST_ANSWER_S = 2
 
 
 def _unknown(id: object) -> NotFoundError:
@@ -23,9 +26,8 @@ def _unknown(id: object) -> NotFoundError:
 def _seconds(timeout_ms: Duration | None) -> float | None:
     if timeout_ms is None:
         return None
-    return (
-        float(check("timeout_ms", timeout_ms)) / 1000 if timeout_ms else 0
-    )  # unlike a handler's, it may be zero
+    # Unlike a handler's timeout, it may be zero.
+    return float(check("timeout_ms", timeout_ms)) / 1000 if timeout_ms else 0
 
 
 class Lookup:
@@ -39,43 +41,54 @@ class Lookup:
 
     def wait(self, id: str, timeout_ms: Duration | None) -> JobInfo:
         timeout_s = _seconds(timeout_ms)
-        with self._waiters.waiting_for(self._number(id)) as waiter, suppress(TimeoutError):
-            waiter.ended.exception(timeout_s)
-        return self._answer(waiter, timeout_s)
+        with self._waiters.waiting_for(_number(id)) as waiter:
+            futures.wait([waiter.ended], timeout_s)
+            futures.wait(_first_answer(waiter), _FIRST_ANSWER_S, futures.FIRST_COMPLETED)
+        return _answer(waiter, timeout_s)
 
     async def await_job(self, id: str, timeout_ms: Duration | None) -> JobInfo:
         timeout_s = _seconds(timeout_ms)
-        with self._waiters.waiting_for(self._number(id)) as waiter:
-            ended = asyncio.wrap_future(waiter.ended)
-            try:
-                await asyncio.wait([ended], timeout=timeout_s)
-            finally:
-                _ = ended.cancel() or ended.exception()  # or asyncio would log an error that nobody took
-        if waiter.is_seen or waiter.ended.done():
-            return self._answer(waiter, timeout_s)
-        return await asyncio.to_thread(self._answer, waiter, timeout_s)
+        with self._waiters.waiting_for(_number(id)) as waiter:
+            await _any_done([waiter.ended], timeout_s)
+            await _any_done(_first_answer(waiter), _FIRST_ANSWER_S)
+        return _answer(waiter, timeout_s)
 
-    def _number(self, id: str) -> int:
-        if (number := row_id(id)) is None:
-            raise _unknown(id)
-        return number
 
-    def _answer(self, waiter: Waiter, timeout_s: float | None) -> JobInfo:
-        job: JobRecord | None = None
-        if waiter.ended.done():
-            job = waiter.ended.result()
-        elif not waiter.is_seen:  # the time was up before the first poll
-            job = self.stores.jobs.get(waiter.number, finished=True)
-        if job and has_ended(job):
-            return info_of(job)
-        if job or (waiter.is_seen and not waiter.ended.done()):
-            waited = format_duration((timeout_s or 0) * 1000)
+def _number(id: str) -> int:
+    if (number := row_id(id)) is None:
+        raise _unknown(id)
+    return number
+
+
+def _first_answer(waiter: Waiter) -> list[futures.Future[Any]]:
+    return [waiter.seen, waiter.ended]
+
+
+async def _any_done(awaited: list[futures.Future[Any]], timeout_s: float | None) -> None:
+    if any(future.done() for future in awaited):
+        return
+    wrapped = [asyncio.wrap_future(future) for future in awaited]
+    try:
+        await asyncio.wait(wrapped, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for future in wrapped:
+            _ = future.cancel() or future.exception()  # or asyncio would log an error that nobody took
+
+
+def _answer(waiter: Waiter, timeout_s: float | None) -> JobInfo:
+    number, is_seen = waiter.number, waiter.seen.done()
+    if not waiter.ended.done():
+        if not is_seen:
             raise TimeoutError(
-                f"Job {waiter.number} has not ended after {waited}. See: seqctl jobs why {waiter.number}"
+                f"The store has not said in time whether job {number} has ended. See: seqctl status"
             )
-        if waiter.is_seen:
-            raise NotFoundError(
-                f"Job {waiter.number} has finished, but left no receipt to say how. "
-                "To wait for jobs of its type, take out receipts=False, or give it keep_result_ms."
-            )
-        raise _unknown(waiter.number)
+        waited = format_duration((timeout_s or 0) * 1000)
+        raise TimeoutError(f"Job {number} has not ended after {waited}. See: seqctl jobs why {number}")
+    if job := waiter.ended.result():
+        return info_of(job)
+    if is_seen:
+        raise NotFoundError(
+            f"Job {number} has finished, but left no receipt to say how. "
+            "To wait for jobs of its type, take out receipts=False, or give it keep_result_ms."
+        )
+    raise _unknown(number)

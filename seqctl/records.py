@@ -58,6 +58,7 @@ class Scope(NamedTuple):
     type: str | None = None
     state: str | None = None
     since: int = 0  # the store may leave out records whose last event is earlier
+    needs_content: bool = False  # and those that have neither a payload nor an error
 
 
 class Origin(NamedTuple):

@@ -74,8 +74,9 @@ class Harness:
         raise AssertionError(f"Work is still left after {max_steps} waits.")
 
     def jobs(self, state: str | None = None) -> list[dict[str, Any]]:
-        """As `seqctl jobs list --json` shows them. Finished jobs need a state, such as `completed` or `any`."""
-        return [job.as_json() for job in chain.from_iterable(self.app.stores.jobs.scan(Scope(state=state)))]
+        """By id, as `seqctl jobs list --json` shows each. Finished jobs need a state, such as `completed` or `any`."""
+        jobs = chain.from_iterable(self.app.stores.jobs.scan(Scope(state=state)))
+        return [job.as_json() for job in sorted(jobs, key=lambda job: job.number)]
 
     def dead_letters(self) -> list[dict[str, Any]]:
         """As `seqctl dead list --json` shows them."""

@@ -38,6 +38,7 @@ class Selection:
     since: str | None = None
     until: str | None = None
     limit: int | None = None
+    has_error: bool = False
 
     def __post_init__(self) -> None:
         filters = {name: getattr(self, name) for name in ("queue", "type", "state", "cause", "error")}
@@ -70,7 +71,10 @@ class Selection:
         now = store.now() if self.since or self.until else 0
         since = parse_moment(self.since, now) if self.since else 0
         until = parse_moment(self.until, now) + 999 if self.until else 2**63  # times are shown in ms
-        found: Iterator[Record] = chain.from_iterable(store.scan(self.scope._replace(since=since)))
+        scope = self.scope._replace(
+            since=since, needs_content=bool(self.where or self.error or self.has_error)
+        )
+        found: Iterator[Record] = chain.from_iterable(store.scan(scope))
         for test in self._tests(store, since, until):
             found = filter(test, found)
         return islice(found, self.limit)
@@ -82,6 +86,8 @@ class Selection:
             yield lambda record: record.id in ids
         if self.since or self.until:
             yield lambda record: (at := record.last_event_at) is not None and since <= at <= until
+        if self.has_error:
+            yield lambda record: record.error is not None
         if self.error:
             text = self.error.casefold()
             yield lambda record: text in (record.error or "").casefold()

@@ -63,7 +63,7 @@ def apply(kind: Kind[S], change: Change[S], chosen: Chosen, write: Write) -> Non
     if chosen.selection.state in (*FINISHED, "any"):
         raise InvalidInputError(
             f"A job that has finished cannot be changed, so --state {chosen.selection.state} is only for "
-            "list, causes and export."
+            "list and export."
         )
     unbounded = not (chosen.selection.ids or chosen.selection.filtered or chosen.all)
     if unbounded and write.yes and not write.dry_run:

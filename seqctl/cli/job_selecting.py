@@ -35,7 +35,14 @@ def open_jobs() -> tuple[App, JobAdminStore]:
 
 
 KIND = selecting.Kind(
-    "jobs", "job", "finished, expired or never existed", select_flags, open_jobs, job_views.table, "failed"
+    "jobs",
+    "job",
+    "finished, expired or never existed",
+    select_flags,
+    open_jobs,
+    job_views.table,
+    "failed",
+    "by id, and newest first if --state includes finished ones",
 )
 
 

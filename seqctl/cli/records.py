@@ -18,7 +18,8 @@ from seqctl.cli import changing, flags, inputs, output, views
 from seqctl.cli.progress import run_batches
 from seqctl.cli.selecting import Chosen, Kind, S
 from seqctl.cli.writes import Write, report, write_flags
-from seqctl.errors import NotFoundError
+from seqctl.errors import InvalidInputError, NotFoundError
+from seqctl.jobs.record import FINISHED
 from seqctl.policy.text import plural
 from seqctl.records import Record
 
@@ -77,7 +78,11 @@ def add_shared_commands(commands: typer.Typer, kind: Kind[S]) -> None:
         """
         value_of = None if by is None else parse_path(by)
         app, store = kind.open()
-        groups = group_by_cause(kind.records(app, store, kind.given_up(chosen.selection)), value_of)
+        selection = kind.given_up(chosen.selection)
+        if selection.state in FINISHED:
+            raise InvalidInputError("A finished job keeps no error. Use --state failed, retrying or any.")
+        selection = replace(selection, has_error=selection.state == "any")
+        groups = group_by_cause(kind.records(app, store, selection), value_of)
         if flags.given.json:
             output.show_json_array(group.as_json() for group in groups)
         elif groups:
@@ -87,10 +92,10 @@ def add_shared_commands(commands: typer.Typer, kind: Kind[S]) -> None:
                 output.hint(
                     f"Only the first {len(shown)} of {len(groups):,} causes are shown. Add --all for more."
                 )
-            state = kind.given_up(chosen.selection).state
-            output.hint(f"Next: seqctl {kind.command} list {_filters_for(groups[0], state, by)}")
+            output.hint(f"Next: seqctl {kind.command} list {_filters_for(groups[0], selection.state, by)}")
         else:
-            nouns = f"{state} {kind.noun}s" if (state := chosen.selection.state) else gave_up
+            state = chosen.selection.state
+            nouns = gave_up if state in (None, "any") else f"{state} {kind.noun}s"
             output.say(f"No {nouns} match." if chosen.selection.filtered else f"There are no {nouns}.")
 
     @flags.command(commands, **words)

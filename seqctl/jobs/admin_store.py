@@ -10,7 +10,7 @@ from seqctl.db.queries import Rows, Statement
 from seqctl.errors import InvalidInputError
 from seqctl.imports import SqlLedger
 from seqctl.jobs.parsing import parse_job
-from seqctl.jobs.receipts import Receipt, Receipts, first_of_each
+from seqctl.jobs.receipts import Receipt, Receipts, first_of_each, in_pages_back
 from seqctl.jobs.record import FINISHED, STATES, JobRecord
 from seqctl.jobs.row import ACTIVE, ANY_STATE, PENDING, JobRow
 from seqctl.jobs.store import REMOVED, JobStore, OrderKey, order_keys_of
@@ -117,12 +117,19 @@ class JobAdminStore:
         return list(starmap(JobRecord, self._db.rows(self._scoped("by_id", scope, ids=ids))))
 
     def scan(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
-        """Finished jobs come from their receipts, and only if the state is a finished one or `any`."""
+        """Finished jobs come from their receipts, and only if the state is a finished one or `any`.
+
+        Those states list the newest first, unless ids are given, since the oldest of a day's jobs are seldom wanted.
+        """
         if scope.state not in (*FINISHED, "any"):
             return self._scan_stored(scope)
-        stored = self._scan_stored(scope._replace(state=None)) if scope.state == "any" else ()
+        newest_first = scope.numbers is None
+        scan_stored = self._scan_newest_stored if newest_first else self._scan_stored
+        stored = scan_stored(scope._replace(state=None)) if scope.state == "any" else ()
         # Stored jobs are read first, so that one that finishes between the two reads is found by the second.
-        jobs = first_of_each(chain.from_iterable(stored), Receipts(self._db).scan(scope))
+        jobs = first_of_each(
+            chain.from_iterable(stored), Receipts(self._db).scan(scope), reverse=newest_first
+        )
         return by_weight(jobs, lambda job: len(job.raw), 256)
 
     def _scan_stored(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
@@ -136,6 +143,14 @@ class JobAdminStore:
         else:
             sizes = in_batches(scope.numbers, lambda ids: rows("sizes_by_id", ids=ids))
         return (self._load(scope, ids) for page in sizes for ids in split_by_size(page))
+
+    def _scan_newest_stored(self, scope: Scope) -> Iterator[Sequence[JobRecord]]:
+        sizes = in_pages_back(
+            lambda before, limit: self._db.rows(
+                self._scoped("newest_page", scope, before=before, limit=limit)
+            )
+        )
+        return (self._load(scope, ids)[::-1] for page in sizes for ids in split_by_size(page))
 
     def newest_failures(self, scope: Scope, limit: int) -> Iterator[JobRecord]:
         """The jobs that failed last, without payloads. The scope's state is `failed` or `retrying`."""

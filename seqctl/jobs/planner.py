@@ -54,8 +54,8 @@ class Planner:
     What it remembers may be out of date. That costs only time, because a claim checks all its conditions again, and
     passes over no job of a higher priority.
 
-    A job that an open transaction has locked is seen by scans, but cannot be claimed, and claims may stop at it. So when
-    scans keep finding jobs that the next claim misses, a slower claim, the sweep, takes the jobs behind them.
+    A job that an open transaction has locked is seen by scans, but cannot be claimed, and claims may stop at it. So
+    when scans keep finding jobs that the next claim misses, a slower claim, the sweep, takes the jobs behind them.
     """
 
     def __init__(self, routes: Collection[Route], clock: Clock | None = None) -> None:

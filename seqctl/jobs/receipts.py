@@ -1,12 +1,12 @@
 """Reading what finished jobs have left: their receipts, and the results that their types keep."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import merge
 from itertools import chain, cycle, groupby, starmap
 from operator import attrgetter
 from typing import Any
 
-from seqctl.db.batches import in_batches, in_pages, split_by_size
+from seqctl.db.batches import BatchSize, in_batches, split_by_size
 from seqctl.db.database import Database
 from seqctl.db.queries import Rows
 from seqctl.jobs.record import FINISHED, JobRecord
@@ -108,9 +108,17 @@ def _unpacked(rows: Rows, only_type: str | None, wanted: set[int] | None = None)
     return sorted(found, key=_NUMBER)
 
 
-def first_of_each(*sources: Iterable[JobRecord]) -> Iterator[JobRecord]:
+def in_pages_back(fetch: Callable[[int, int], Rows]) -> Iterator[Rows]:
+    """Like `in_pages`, from the highest id down. `fetch(before, limit)` returns the next rows in that order."""
+    batch, before = BatchSize(), 2**63 - 1
+    while page := batch.timed(lambda start: fetch(start, batch.size), before):
+        before = page[-1][0]
+        yield page
+
+
+def first_of_each(*sources: Iterable[JobRecord], reverse: bool = False) -> Iterator[JobRecord]:
     """Merge records that are in the order of their ids. Where sources share an id, the earliest source wins."""
-    return (next(same) for _, same in groupby(merge(*sources, key=_NUMBER), _NUMBER))
+    return (next(same) for _, same in groupby(merge(*sources, key=_NUMBER, reverse=reverse), _NUMBER))
 
 
 class Receipts:
@@ -119,11 +127,18 @@ class Receipts:
         self._queries = db.queries("jobs")
 
     def scan(self, scope: Scope) -> Iterator[JobRecord]:
-        """By id. A state that is not a finished one means all three."""
+        """By id, from the highest down unless ids are given. A state that is not a finished one means all three."""
         if scope.numbers is not None:
             return chain.from_iterable(in_batches(sorted(scope.numbers), lambda ids: self._find(scope, ids)))
-        sizes = in_pages(lambda after, limit: self._rows("result_sizes", scope, after=after, limit=limit))
-        return first_of_each(self._results(scope, chain.from_iterable(sizes)), self._all_receipts(scope))
+        results = self._results(scope, chain.from_iterable(self._pages("result_sizes", scope)), reverse=True)
+        return (
+            results
+            if scope.needs_content
+            else first_of_each(results, self._all_receipts(scope), reverse=True)
+        )
+
+    def _pages(self, name: str, scope: Scope) -> Iterator[Rows]:
+        return in_pages_back(lambda before, limit: self._rows(name, scope, before=before, limit=limit))
 
     def _rows(self, name: str, scope: Scope, **params: Any) -> Rows:
         outcomes = [scope.state] if scope.state in FINISHED else FINISHED
@@ -136,16 +151,15 @@ class Receipts:
         )
         return first_of_each(self._results(scope, self._rows("result_sizes_by_id", scope, ids=ids)), receipts)
 
-    def _results(self, scope: Scope, sizes: Iterable[tuple[Any, ...]]) -> Iterator[Receipt]:
+    def _results(
+        self, scope: Scope, sizes: Iterable[tuple[Any, ...]], *, reverse: bool = False
+    ) -> Iterator[Receipt]:
         for ids in split_by_size((id, size + 2048) for id, size in sizes):  # so at most 1,024 at once
-            yield from starmap(_receipt, self._rows("results", scope, ids=ids))
+            yield from starmap(_receipt, sorted(self._rows("results", scope, ids=ids), reverse=reverse))
 
     def _all_receipts(self, scope: Scope) -> Iterator[Receipt]:
-        for page in in_pages(
-            lambda after, limit: self._rows("receipt_blocks", scope, after=after, limit=limit)
-        ):
-            blocks = sorted({block for (block,) in page})
+        for page in self._pages("receipt_blocks", scope):
+            blocks = sorted({block for (block,) in page}, reverse=True)
             for start in range(0, len(blocks), _BLOCKS_AT_ONCE):
-                yield from _unpacked(
-                    self._rows("receipts", scope, blocks=blocks[start : start + _BLOCKS_AT_ONCE]), scope.type
-                )
+                rows = self._rows("receipts", scope, blocks=blocks[start : start + _BLOCKS_AT_ONCE])
+                yield from reversed(_unpacked(rows, scope.type))

@@ -25,16 +25,17 @@ _QUICK_FOR_S = 0.15
 _SLOW_POLL_S = 1  # also how long the thread and its connection outlast the last waiter
 
 
-def has_ended(job: JobRecord) -> bool:
+def _has_ended(job: JobRecord) -> bool:
     return job.state == "failed" or job.state in FINISHED
 
 
 class Waiter:
     def __init__(self, number: int) -> None:
         self.number = number
-        self.is_seen = False  # its job was found in the store, unfinished
+        self.seen: Future[None] = Future()  # done once its job has been found in the store, unfinished
         self.ended: Future[JobRecord | None] = Future()  # None if the job is unknown, or has left no receipt
-        self.ended.set_running_or_notify_cancel()  # so that cancelling a task cannot change it under the thread
+        for future in (self.seen, self.ended):
+            future.set_running_or_notify_cancel()  # so that cancelling a task cannot change it under the thread
 
 
 class Waiters:
@@ -55,9 +56,8 @@ class Waiters:
 
 class _Watcher:
     def __init__(self, open_store: Callable[[], JobStore]) -> None:
-        self._open_store = (
-            open_store  # it checks the schema, so it is called on the thread, not on an event loop
-        )
+        # It checks the schema, so it is called on the thread, and not on an event loop.
+        self._open_store = open_store
         self._lock = threading.Lock()
         self._waiters: set[Waiter] = set()
         self._is_running = False
@@ -127,16 +127,15 @@ class _Watcher:
             return False
         for waiter in waiters:
             job = jobs.get(waiter.number)
-            if waiter.number in ended and (
-                job is None or has_ended(job)
-            ):  # a failed one may have been retried
+            # A failed job may have been retried between the two reads.
+            if waiter.number in ended and (job is None or _has_ended(job)):
                 waiter.ended.set_result(job)
-            else:
-                waiter.is_seen = True
+            elif not waiter.seen.done():
+                waiter.seen.set_result(None)
         return bool(is_notified)
 
     def _report(self, error: Exception, waiters: list[Waiter]) -> None:
         for waiter in waiters:  # a wait that is under way outlasts a restart of the store
-            if not (waiter.is_seen and isinstance(error, UnreachableError)):
+            if not (waiter.seen.done() and isinstance(error, UnreachableError)):
                 waiter.ended.set_exception(error)
         self._pipe.sleep(_QUICK_FOR_S)

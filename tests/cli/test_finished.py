@@ -18,13 +18,17 @@ def test_finished_jobs_are_shown_and_listed_but_not_changed(seqctl, db_app):
     def listed(state, *filters):
         return [job["id"] for job in seqctl("jobs", "list", "--state", state, *filters, "--json").json]
 
-    assert listed("any") == [plain, export, removed, pending]
-    assert listed("completed") == listed("completed", "--since", "1m") == [plain, export]
+    assert listed("any") == [pending, removed, export, plain]
+    assert listed("completed") == listed("completed", "--since", "1m") == [export, plain]
     assert listed("removed") == listed("any", removed) == [removed]
     assert listed("completed", "--until", "1m") == listed("expired") == []
     for filters in (["-q", "files"], ["--type", "export"], ["--where", "user=7"]):
         assert listed("any", *filters) == [export]
     assert seqctl("jobs", "list", "--state", "any").out.count("completed") == 2
+
+    assert listed("completed", "--limit", "1") == [export]
+    assert seqctl("jobs", "causes", "--state", "any", "--json").json == []
+    seqctl("jobs", "causes", "--state", "completed", code=2)
 
     shown = seqctl("jobs", "show", export, "--json").json
     assert (shown["payload"], shown["result"], shown["attempts"]) == (
@@ -44,7 +48,7 @@ def test_finished_jobs_are_shown_and_listed_but_not_changed(seqctl, db_app):
         assert "has a receipt that says completed" in seqctl("jobs", command, plain, code=1).err
     seqctl("jobs", "export", "--state", "completed", "-o", "done.jsonl")
     seqctl("jobs", "import", "done.jsonl", "--again", code=2)
-    assert listed("any") == [plain, export, removed, pending]
+    assert listed("any") == [pending, removed, export, plain]
 
 
 def test_with_redis_alone_receipts_need_a_database(seqctl, redis_dsn):

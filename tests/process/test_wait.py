@@ -142,3 +142,14 @@ def test_a_forked_child_can_wait_too(sqlite_dsn):
             finally:
                 os._exit(2)
         assert os.waitpid(pid, 0)[1] == 0
+
+
+def test_a_store_that_does_not_answer_cannot_outlast_the_timeout(postgres_dsn, monkeypatch):
+    monkeypatch.setattr("seqctl.lookup._FIRST_ANSWER_S", 0.05)
+    with closing(App(postgres_dsn)) as app, psycopg.connect(postgres_dsn) as other:
+        app.stores.prepare()
+        id = app.enqueue("t")
+        other.execute("lock table seqctl.jobs")
+        for wait in (app.wait, lambda *arguments: asyncio.run(app.await_job(*arguments))):
+            with pytest.raises(TimeoutError, match="The store has not said"):
+                wait(id, 10)

@@ -21,6 +21,10 @@ octet_length(payload) + coalesce(octet_length(history), 0) + coalesce(octet_leng
 select id, {record_bytes} from seqctl.jobs
 where state || '' = any(:states) and id > cast(:after as bigint) and {in_scope} order by id limit :limit;
 
+-- name: newest_page
+select id, {record_bytes} from seqctl.jobs
+where id < cast(:before as bigint) and {in_scope} order by id desc limit :limit;
+
 -- name: failed_or_detached_page
 -- Uses their own index, however many pending jobs lie between them.
 select id, {record_bytes} from seqctl.jobs

@@ -20,8 +20,8 @@ and (cast(:queue as text) is null or queue || '' = cast(:queue as text))
 
 -- name: receipt_blocks
 select block from seqctl.receipts
-where block > cast(:after as bigint) and {is_recent} and {finished_in_scope} and {receipt_has_type}
-order by block limit :limit;
+where block < cast(:before as bigint) and {is_recent} and {finished_in_scope} and {receipt_has_type}
+order by block desc limit :limit;
 
 -- name: receipts
 select {receipt_columns} from seqctl.receipts
@@ -32,8 +32,8 @@ octet_length(payload) + coalesce(octet_length(result), 0)
 
 -- name: result_sizes
 select id, {result_bytes} from seqctl.results
-where id > cast(:after as bigint) and kept_until + 0 > :now and {finished_in_scope} and {result_has_type}
-order by id limit :limit;
+where id < cast(:before as bigint) and kept_until + 0 > :now and {finished_in_scope} and {result_has_type}
+order by id desc limit :limit;
 
 -- name: result_sizes_by_id
 select id, {result_bytes} from seqctl.results where id = any(:ids) order by id;

@@ -92,6 +92,7 @@ def test_jobs_are_found_and_listed_by_id_however_their_batches_interleave(app, h
     assert [job["id"] for job in harness.jobs("completed")] == [id for id in ids if id in done]
     expected = [(id, "completed" if id in done else "active") for id in ids]
     assert [(job["id"], job["state"]) for job in harness.jobs("any")] == expected
+    assert [job.id for job in chain.from_iterable(app.stores.jobs.scan(Scope(state="any")))] == ids[::-1]
     assert [(id, app.get(id).state) for id in ids[::7]] == expected[::7]
     harness.clock.advance(1000)  # so that only receipts are left
     of_type_b = chain.from_iterable(app.stores.jobs.scan(Scope(type="b", state="completed")))
