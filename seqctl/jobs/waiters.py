@@ -96,11 +96,12 @@ class _Watcher:
 
     def _watch(self, store: JobStore) -> None:
         wakeups = store.db.listen(_CHANNEL, ()) if store.db.dialect == "postgres" else None
-        quick_until = 0.0
+        quick_until, is_notified = 0.0, False
         while self._stays():
             self._pipe.clear()
             began = time.monotonic()
-            if wakeups and wakeups.take():
+            # A commit that began before we had the lock sends no notification either.
+            if (wakeups and wakeups.take()) or not is_notified:
                 quick_until = began + _QUICK_FOR_S
             is_notified = self._poll(store, self._current())
             # Notifications and new waiters may never stop, so neither can make it poll more often than this.

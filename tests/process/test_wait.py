@@ -153,3 +153,20 @@ def test_a_store_that_does_not_answer_cannot_outlast_the_timeout(postgres_dsn, m
         for wait in (app.wait, lambda *arguments: asyncio.run(app.await_job(*arguments))):
             with pytest.raises(TimeoutError, match="The store has not said"):
                 wait(id, 10)
+
+
+def test_a_job_whose_commit_was_under_way_when_the_wait_began_is_noticed(postgres_dsn, polls, monkeypatch):
+    monkeypatch.setattr(waiters, "_SLOW_POLL_S", 30)
+    monkeypatch.setattr(waiters, "_QUICK_FOR_S", 5)
+    with (
+        closing(App(postgres_dsn)) as app,
+        psycopg.connect(postgres_dsn) as worker,
+        ThreadPoolExecutor() as pool,
+    ):
+        app.stores.prepare()
+        id = app.enqueue("t")
+        worker.execute("update seqctl.jobs set state = 'failed'")  # nobody waits yet, so it does not notify
+        waiting = pool.submit(app.wait, id, 10_000)
+        wait_for(lambda: (1, True) in polls, what="the first poll")
+        worker.commit()
+        assert waiting.result().state == "failed"
