@@ -10,13 +10,13 @@ from seqctl.db.database import Clock
 from seqctl.jobs.attempt import JobAttempt
 from seqctl.jobs.depths import Depths, Reach
 from seqctl.jobs.heads import LOCKED_RETRY_S, HeadScan
-from seqctl.jobs.partitions import LOWEST, Head, Partition, Partitions, Route, catch_all, parse_hint
+from seqctl.jobs.partitions import LOWEST, Head, Partition, Partitions, Position, Route, catch_all, parse_hint
 from seqctl.jobs.row import JobRow
 from seqctl.policy.outcomes import COMPLETED
 from seqctl.policy.pacing import ScanSchedule
 
 _NOT_LOCKED = -1
-_MISSES_BEFORE_SWEEP = 2
+_MISSES_BEFORE_SWEEP = 10
 _TYPE = attrgetter("type")
 
 
@@ -65,9 +65,8 @@ class Planner:
         self._urgent: set[str] = set()  # the queues that probably have a due job above priority 0
         self._depths: dict[tuple[str, bool], Depths] = defaultdict(Depths)
         self._has_just_scanned = False
-        self._misses: Counter[str] = (
-            Counter()
-        )  # queue -> the scans in a row after which its claim got nothing
+        # Queue -> after how many scans in a row its claim got nothing, and the job that it should have got.
+        self._misses: dict[str, tuple[int, Position]] = {}
         self._to_sweep: set[str] = set()
         self._swept_in_vain = False  # the last claims were all sweeps, and got nothing
         self._routes = frozenset(routes)
@@ -203,13 +202,19 @@ class Planner:
                 self.schedule.hurry()
 
     def _count_miss(self, claim: Claim, rows: Sequence[JobRow]) -> None:
-        scan = self.scan
+        """A sweep makes other workers skip the jobs that it locks, so losing a few races must not lead to one."""
+        scan, queue = self.scan, claim.queue
         if rows:
-            self._misses.pop(claim.queue, None)
+            self._misses.pop(queue, None)
         elif not scan.has_more and any(self._blocked.get(p.type, 0) <= scan.now for p in claim.partitions):
-            self._misses[claim.queue] += 1
-            if self._misses[claim.queue] >= _MISSES_BEFORE_SWEEP:
-                self._to_sweep.add(claim.queue)
+            first = min(p.cursor for p in claim.partitions)
+            count, before = self._misses.get(queue, (0, first))
+            count = count + 1 if first == before or count >= _MISSES_BEFORE_SWEEP else 1
+            self._misses[queue] = count, first
+            if count >= _MISSES_BEFORE_SWEEP:
+                self._to_sweep.add(queue)
+            elif count > 1:
+                self.schedule.reset()
 
     def _used_up(self, claim: Claim) -> None:
         now = self._now()

@@ -165,7 +165,7 @@ def test_jobs_that_a_transaction_has_locked_hold_up_no_others(app, postgres_dsn,
         free = [app.enqueue(type, priority=priority) for priority in (1, 0, -2) for type in ("t", "limited")]
         harness.clock.advance(1)
         w = Stepper(app, {"t": {}, "limited": {"concurrency": 2}})
-        polls = [w.step(1) for _ in range(60)]
+        polls = [w.step(1) for _ in range(80)]
         assert ids([job for poll in polls for job in poll.claimed]) == free[:5]
         assert max(poll.wait_s or 0 for poll in polls[-10:]) >= 0.1  # it does not spin
         other.rollback()
