@@ -3,23 +3,28 @@ _seqctl() {
   local at=seqctl flag= word
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     if [[ -n $flag ]]; then [[ $word == = ]] || flag=; continue; fi
-    case $word in --app|--attempts|--backend|--base|--cause|--concurrency|--config|--count|--db|--dedupe-key|--delay|--error|--exec|--export|--external-id|--file|--for|--grace|--http|--lease|--limit|--listen|--max|--max-age|--max-dead|--max-depth|--min-workers|--order-key|--output|--priority|--processes|--queue|--rate|--reason|--redis|--retry-after|--since|--state|--to|--ttl|--type|--until|--url|--visibility|--wait|--where|-o|-q) flag=$word; continue ;; esac
-    case "$at $word" in "seqctl demo"|"seqctl init"|"seqctl worker"|"seqctl status"|"seqctl queues"|"seqctl queues stats"|"seqctl queues workers"|"seqctl queues pause"|"seqctl queues resume"|"seqctl queues send"|"seqctl queues peek"|"seqctl queues read"|"seqctl queues release"|"seqctl queues delete"|"seqctl queues archive"|"seqctl queues purge"|"seqctl queues move"|"seqctl dead"|"seqctl dead list"|"seqctl dead causes"|"seqctl dead export"|"seqctl dead import"|"seqctl dead remove"|"seqctl dead show"|"seqctl dead requeue"|"seqctl dead edit"|"seqctl jobs"|"seqctl jobs add"|"seqctl jobs list"|"seqctl jobs causes"|"seqctl jobs export"|"seqctl jobs import"|"seqctl jobs remove"|"seqctl jobs show"|"seqctl jobs why"|"seqctl jobs retry"|"seqctl jobs edit"|"seqctl jobs promote"|"seqctl jobs complete"|"seqctl jobs fail"|"seqctl schedules"|"seqctl schedules list"|"seqctl schedules run"|"seqctl health"|"seqctl serve"|"seqctl backoff"|"seqctl completion") at="$at $word" ;; esac
+    case $word in --app|--attempts|--backend|--base|--by|--cause|--concurrency|--config|--count|--db|--dedupe-key|--delay|--error|--exec|--export|--external-id|--file|--for|--grace|--http|--lease|--limit|--listen|--max|--max-age|--max-dead|--max-depth|--min-workers|--of|--order-key|--output|--priority|--processes|--queue|--rate|--reason|--redis|--retry-after|--since|--state|--to|--to-queue|--ttl|--type|--until|--url|--visibility|--wait|--where|-o|-q) flag=$word; continue ;; esac
+    case "$at $word" in "seqctl demo"|"seqctl init"|"seqctl worker"|"seqctl status"|"seqctl history"|"seqctl running"|"seqctl tail"|"seqctl queues"|"seqctl queues stats"|"seqctl queues workers"|"seqctl queues pause"|"seqctl queues resume"|"seqctl queues send"|"seqctl queues peek"|"seqctl queues show"|"seqctl queues why"|"seqctl queues read"|"seqctl queues release"|"seqctl queues delete"|"seqctl queues archive"|"seqctl queues purge"|"seqctl queues move"|"seqctl dead"|"seqctl dead list"|"seqctl dead causes"|"seqctl dead export"|"seqctl dead import"|"seqctl dead remove"|"seqctl dead show"|"seqctl dead requeue"|"seqctl dead edit"|"seqctl jobs"|"seqctl jobs add"|"seqctl jobs list"|"seqctl jobs causes"|"seqctl jobs export"|"seqctl jobs import"|"seqctl jobs remove"|"seqctl jobs show"|"seqctl jobs why"|"seqctl jobs retry"|"seqctl jobs move"|"seqctl jobs edit"|"seqctl jobs promote"|"seqctl jobs complete"|"seqctl jobs fail"|"seqctl types"|"seqctl types list"|"seqctl types remove"|"seqctl schedules"|"seqctl schedules list"|"seqctl schedules run"|"seqctl schedules remove"|"seqctl health"|"seqctl alerts"|"seqctl serve"|"seqctl backoff"|"seqctl completion") at="$at $word" ;; esac
   done
   local current=${COMP_WORDS[COMP_CWORD]} words= flags=
   case $at in
-    "seqctl") words="demo init worker status queues dead jobs schedules health serve backoff completion" flags="--version --app --concurrency --db --backend --redis --config --json --debug --help" ;;
+    "seqctl") words="demo init worker status history running tail queues dead jobs types schedules health alerts serve backoff completion" flags="--version --app --concurrency --db --backend --redis --config --json --debug --help" ;;
     "seqctl demo") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl init") words="" flags="--app --sql --db --backend --redis --config --json --debug --help" ;;
     "seqctl worker") words="" flags="--app --queue -q --concurrency --processes --lease --grace --drain --burst --exec --http --type --listen --db --backend --redis --config --json --debug --help" ;;
     "seqctl status") words="" flags="--watch -w --db --backend --redis --config --json --debug --help" ;;
-    "seqctl queues") words="stats workers pause resume send peek read release delete archive purge move" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl history") words="" flags="--queue -q --type --since --until --db --backend --redis --config --json --debug --help" ;;
+    "seqctl running") words="" flags="--stack --db --backend --redis --config --json --debug --help" ;;
+    "seqctl tail") words="" flags="--queue -q --type --failures --db --backend --redis --config --json --debug --help" ;;
+    "seqctl queues") words="stats workers pause resume send peek show why read release delete archive purge move" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl queues stats") words="" flags="--watch -w --db --backend --redis --config --json --debug --help" ;;
     "seqctl queues workers") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl queues pause") words="" flags="--for --reason --force --db --backend --redis --config --json --debug --help" ;;
     "seqctl queues resume") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl queues send") words="" flags="--file --delay --db --backend --redis --config --json --debug --help" ;;
-    "seqctl queues peek") words="" flags="--limit --count --db --backend --redis --config --json --debug --help" ;;
+    "seqctl queues peek") words="" flags="--where --retrying --limit --count --db --backend --redis --config --json --debug --help" ;;
+    "seqctl queues show") words="" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl queues why") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl queues read") words="" flags="--count --visibility --db --backend --redis --config --json --debug --help" ;;
     "seqctl queues release") words="" flags="--delay --db --backend --redis --config --json --debug --help" ;;
     "seqctl queues delete") words="" flags="--db --backend --redis --config --json --debug --help" ;;
@@ -28,31 +33,37 @@ _seqctl() {
     "seqctl queues move") words="" flags="--dry-run --yes -y --to --wait --force --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead") words="list causes export import remove show requeue edit" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl dead list") words="" flags="--queue -q --cause --error --where --since --until --limit --all --db --backend --redis --config --json --debug --help" ;;
-    "seqctl dead causes") words="" flags="--queue -q --cause --error --where --since --until --limit --all --db --backend --redis --config --json --debug --help" ;;
+    "seqctl dead causes") words="" flags="--queue -q --cause --error --where --since --until --limit --all --by --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead export") words="" flags="--queue -q --cause --error --where --since --until --limit --all --output -o --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead import") words="" flags="--again --partial --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead remove") words="" flags="--queue -q --cause --error --where --since --until --limit --all --dry-run --yes -y --export --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead show") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl dead requeue") words="" flags="--queue -q --cause --error --where --since --until --limit --all --dry-run --yes -y --rate --to --db --backend --redis --config --json --debug --help" ;;
     "seqctl dead edit") words="" flags="--requeue --db --backend --redis --config --json --debug --help" ;;
-    "seqctl jobs") words="add list causes export import remove show why retry edit promote complete fail" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs") words="add list causes export import remove show why retry move edit promote complete fail" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs add") words="" flags="--file --queue -q --priority --delay --ttl --order-key --dedupe-key --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs list") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --db --backend --redis --config --json --debug --help" ;;
-    "seqctl jobs causes") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs causes") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --by --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs export") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --output -o --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs import") words="" flags="--again --partial --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs remove") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --dry-run --yes -y --export --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs show") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs why") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs retry") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --dry-run --yes -y --rate --db --backend --redis --config --json --debug --help" ;;
+    "seqctl jobs move") words="" flags="--queue -q --cause --error --where --since --until --limit --all --type --state --dry-run --yes -y --to-queue --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs edit") words="" flags="--retry --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs promote") words="" flags="--priority --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs complete") words="" flags="--external-id --db --backend --redis --config --json --debug --help" ;;
     "seqctl jobs fail") words="" flags="--error --external-id --db --backend --redis --config --json --debug --help" ;;
-    "seqctl schedules") words="list run" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl types") words="list remove" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl types list") words="" flags="--db --backend --redis --config --json --debug --help" ;;
+    "seqctl types remove") words="" flags="--of --db --backend --redis --config --json --debug --help" ;;
+    "seqctl schedules") words="list run remove" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl schedules list") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl schedules run") words="" flags="--app --db --backend --redis --config --json --debug --help" ;;
+    "seqctl schedules remove") words="" flags="--of --db --backend --redis --config --json --debug --help" ;;
     "seqctl health") words="" flags="--url --max-age --max-depth --max-dead --min-workers --db --backend --redis --config --json --debug --help" ;;
+    "seqctl alerts") words="" flags="--db --backend --redis --config --json --debug --help" ;;
     "seqctl serve") words="" flags="--listen --db --backend --redis --config --json --debug --help" ;;
     "seqctl backoff") words="" flags="--base --max --attempts --jitter --no-jitter --retry-after --queue -q --db --backend --redis --config --json --debug --help" ;;
     "seqctl completion") words="bash zsh fish" flags="--db --backend --redis --config --json --debug --help" ;;
@@ -60,7 +71,7 @@ _seqctl() {
   case $flag in
     "") [[ $current == -* ]] && words=$flags ;;
     --backend) words="postgres redis sqlite memory" ;;
-    --state) words="pending active detached failed" ;;
+    --state) words="pending retrying active detached failed completed removed expired any" ;;
     *) words= ;;
   esac
   COMPREPLY=($(compgen -W "$words" -- "$current"))

@@ -44,7 +44,10 @@ def owner(seqctl, postgres_dsn):
 
 
 def test_a_read_only_role_on_an_open_sequence_database(seqctl, owner):
-    assert seqctl("health", "--json", code=1).json["jobs"] == {"plan": "2026-01-01T00:00:00.000Z", "reap": None}
+    assert seqctl("health", "--json", code=1).json["jobs"] == {
+        "plan": "2026-01-01T00:00:00.000Z",
+        "reap": None,
+    }
     for command in LOOKING:
         assert "seq_email" in seqctl(*command.split(), "--json").out
     assert "no_worker" not in seqctl("status", "--json").out  # its own workers are not on our record
