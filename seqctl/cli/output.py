@@ -26,7 +26,6 @@ BAD, WARN, GOOD, COMMAND, DIM, TITLE = "red", "magenta", "green", "cyan", "dim",
 _GAP = "  "
 _MEASURED_ROWS = 500
 _ERROR_COLUMN = re.compile("ERROR|REASON|OUTCOME")
-_HTTP_ERROR = re.compile(r"(?<![\w./-])[45]\d\d(?![\w/-]|\.\d)")
 
 
 def _spans(line: Line) -> list[tuple[str, str]]:
@@ -151,11 +150,12 @@ def _cut(text: str, cells: int, *, is_error: bool = False) -> str:
         return text
     from rich.cells import set_cell_size
 
-    # An HTTP status is what tells two errors apart, so the cut goes round it.
-    status = _HTTP_ERROR.search(text, 0, 1000) if is_error else None
+    from seqctl.policy.causes import HTTP_ERROR
+
+    # An HTTP status is what tells two errors apart, so if it would be cut off, the start goes instead.
+    status = HTTP_ERROR.search(text, 0, 1000) if is_error else None
     if status and _cells(text[: status.end()]) >= cells >= 12:
-        tail = _cut(text[status.start() :], cells // 2)
-        return set_cell_size(text[:cells], cells - 1 - _cells(tail)) + "…" + tail
+        return _cut("…" + text[max(status.start(), status.end() - cells // 2) :], cells)
     return set_cell_size(text[:cells], cells - 1) + "…"
 
 

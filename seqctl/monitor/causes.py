@@ -9,7 +9,7 @@ from seqctl.policy.text import headline, plural
 from seqctl.records import Record, Scope
 from seqctl.stores import Stores
 
-SAMPLE = 2000
+SAMPLE = 5000
 _TOP = 3  # of each kind of failure
 _FEWEST_OF_A_QUEUE = 20
 _MOST_LOOKUPS = 5

@@ -13,6 +13,8 @@ ID_LENGTH = 8
 _HTTP_ERRORS = frozenset(
     map(str, (*range(400, 419), *range(421, 427), 428, 429, 431, 451, *range(500, 509), 510, 511))
 )
+# One of those as a lone number, with the word before it.
+HTTP_ERROR = re.compile(rf"(?:\S+ )?(?<![\w./-])(?:{'|'.join(sorted(_HTTP_ERRORS))})(?![\w/-]|\.\d)")
 _VARYING = re.compile(
     r"""
       (?P<url>\b[a-z][a-z0-9+.-]{1,15}://[^\s'"<>]*[^\s'"<>.,:;)] | (?<=url:\ )/\S*)

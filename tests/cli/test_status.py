@@ -161,7 +161,7 @@ def test_a_small_screen_keeps_the_findings_and_marks_what_it_cut(lite, yesterday
     assert lines[2].startswith("* Critical:")
     assert "more lines" in lines[-1]
     assert any(line.startswith("QUEUE") and "RETRYING" in line for line in lines)
-    assert any("…502" in line for line in lines)
+    assert any(re.search(r"…\w+ 502", line) for line in lines)
 
 
 def test_findings_that_have_scrolled_off_the_screen_are_pointed_to(yesterday, seqctl, monkeypatch):
