@@ -3,6 +3,7 @@
 Without the flags that chose the store, it would act on whichever one the environment names.
 """
 
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -29,4 +30,6 @@ def on_store(text: str, settings: Mapping[str, Any] | None = None) -> str:
         if name in settings
         for word in (flag, redact(str(settings[name])))
     ]
+    if given.db_dsn and given.db_dsn != os.environ.get("SEQ_DB_DSN"):  # for psql
+        text = text.replace('"$SEQ_DB_DSN"', shlex.quote(redact(given.db_dsn)))
     return _COMMAND.sub(lambda name: f"{name[0]} {shlex.join(words)}", text) if words else text

@@ -176,6 +176,7 @@ def connect(*, messages: bool = False, reachable: bool = True) -> "App":
             "Use app.driver there, or switch to a store with: unset SEQ_QUEUE; seqctl init"
         )
     announce(app.stores)
+    given.db_dsn = app.settings.db_dsn
     try:
         app.stores.layout()
     except UnreachableError:

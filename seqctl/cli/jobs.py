@@ -11,7 +11,6 @@ from seqctl.admin import changes
 from seqctl.admin.edit import replace_payload
 from seqctl.app import App
 from seqctl.cli import changing, editing, flags, inputs, job_views, output, records, selecting, views
-from seqctl.cli.advice import on_store
 from seqctl.cli.job_selecting import KIND, open_jobs, select_flags, stored_or_finished
 from seqctl.cli.output import WARN
 from seqctl.cli.writes import Write, report, write_flags
@@ -133,14 +132,7 @@ def why(id: Id) -> None:
         found = [Finding(job.state, text, f"seqctl jobs show {job.id}")]
     else:
         found = reasons(app.stores, job)
-    if flags.given.json:
-        listed = [
-            {"reason": r.code, "text": r.text, "command": r.command and on_store(r.command)} for r in found
-        ]
-        output.show_json({"id": job.id, "state": job.state, "reasons": listed})
-    else:
-        lines = [line for reason in found for line in views.advice(reason.text, reason.command, WARN)]
-        output.show([(f"Job {job.id} ({job.type}, queue {job.queue}) is {job.state}.", output.TITLE), *lines])
+    views.show_reasons(f"Job {job.id} ({job.type}, queue {job.queue})", job.id, job.state, found)
 
 
 @flags.command(commands)

@@ -10,7 +10,6 @@ import typer
 from seqctl.admin import peek as peeking
 from seqctl.admin.selection import Selection, parse_where
 from seqctl.cli import flags, output, views
-from seqctl.cli.advice import on_store
 from seqctl.cli.output import BAD, WARN
 from seqctl.errors import NotFoundError
 from seqctl.messages.dead import DeadLetter
@@ -149,11 +148,4 @@ def why(id: Id) -> None:
     else:
         report = MessageReport(app.stores, message)
         state, found = report.state, report.reasons()
-    if flags.given.json:
-        listed = [
-            {"reason": r.code, "text": r.text, "command": r.command and on_store(r.command)} for r in found
-        ]
-        output.show_json({"id": message.id, "state": state, "reasons": listed})
-    else:
-        lines = [line for reason in found for line in views.advice(reason.text, reason.command, WARN)]
-        output.show([(f"Message {message.id} (queue {message.queue}) is {state}.", output.TITLE), *lines])
+    views.show_reasons(f"Message {message.id} (queue {message.queue})", message.id, state, found)

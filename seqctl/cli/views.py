@@ -7,6 +7,7 @@ from typing import Any
 from seqctl.admin.selection import Group
 from seqctl.cli import output
 from seqctl.cli.advice import on_store
+from seqctl.cli.invocation import given
 from seqctl.cli.output import BAD, DIM, GOOD, WARN, Line, Span
 from seqctl.monitor.finding import Finding
 from seqctl.monitor.overview import QueueRow
@@ -162,3 +163,15 @@ def advice(text: str, command: str | None, style: str) -> list[Line]:
         *rest,
         *([(f"    {on_store(command)}", output.COMMAND)] if command else []),
     ]
+
+
+def show_reasons(title: str, id: str, state: str, reasons: Sequence[Finding]) -> None:
+    """The answer of `jobs why` or `queues why`."""
+    if given.json:
+        listed = [
+            {"reason": r.code, "text": r.text, "command": r.command and on_store(r.command)} for r in reasons
+        ]
+        output.show_json({"id": id, "state": state, "reasons": listed})
+    else:
+        lines = [line for reason in reasons for line in advice(reason.text, reason.command, WARN)]
+        output.show([(f"{title} is {state}.", output.TITLE), *lines])

@@ -47,7 +47,6 @@ class JobCounts(NamedTuple):
     lost: int  # active, with a lease that has run out
     lost_for_us: int | None
     retrying: int = 0  # pending, after a failure
-    last_failed_at: int | None = None
 
 
 class _DedupeKeys:

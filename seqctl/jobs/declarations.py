@@ -56,7 +56,7 @@ class TypeRecord(NamedTuple):
     backoff: Backoff = Backoff()
     receipts: bool = True
     keep_result_ms: float | None = None
-    queues: tuple[str, ...] = ()  # every queue that it has been declared in, in that order
+    queues: tuple[str, ...] = ()  # every queue that it has been declared in; unrouted jobs go to the first
     is_first: bool = True  # no other app had declared the type before
     by_flags: bool = False
     revision: int = 0

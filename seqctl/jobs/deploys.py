@@ -51,8 +51,8 @@ def decide(record: TypeRecord, live: Sequence[Declarer], has_keyed_jobs: Callabl
         return record
     if record.app != UNNAMED and any(record.queue in each.serves for each in from_code) and has_keyed_jobs():
         return record
-    # That of the worker that started first, because all who started later saw its queue and serve it.
-    return record._replace(queue=wanted[0])
+    # The oldest that the newest worker serves. In a named app, each worker serves those of all who started before it.
+    return record._replace(queue=next((queue for queue in wanted if queue in deciding[-1].serves), wanted[0]))
 
 
 def _by_type(records: Sequence[TypeRecord]) -> Mapping[str, list[TypeRecord]]:

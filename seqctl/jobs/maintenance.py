@@ -112,7 +112,11 @@ class JobMaintenance:
         }
         waiting = store.queries("unrouted_types", types=[{"type": type, "app": app} for type, app in queues])
         for type, app in store.db.rows(waiting) if queues else ():
-            move = Move(store, queues[type, app], lambda id: True, wait=False)
+            # Types that go to one queue move together, so that a key that they share keeps its order.
+            queue = queues[type, app]
+            move = Move.of_types(
+                store, queue, [t for (t, of), q in queues.items() if (of, q) == (app, queue)]
+            )
             for page in in_pages(partial(self._unrouted, type, app)):
                 # A caller's open transaction may have one of their dedupe keys. The next pass then tries again.
                 with suppress(LockedError):

@@ -20,7 +20,7 @@ class Moved(NamedTuple):
 def move_jobs(store: JobStore, ids: Sequence[int], queue: str) -> Iterator[Moved]:
     """Move exactly these jobs. Yields after each batch."""
     chosen = NumberSet(ids)
-    return in_batches(ids, Move(store, queue, chosen.__contains__).batch)
+    return in_batches(ids, Move(store, queue, lambda type, id: id in chosen).batch)
 
 
 def join_their_keys(store: JobStore, new: Sequence[int], types: Sequence[str], queue: str) -> None:
@@ -30,24 +30,29 @@ def join_their_keys(store: JobStore, new: Sequence[int], types: Sequence[str], q
     """
     if rows := store.db.rows(store.queries("behind_in_other_queue", ids=new, types=types, queue=queue)):
         with suppress(LockedError):
-            Move(store, queue, lambda id: True, wait=False).batch([id for (id,) in rows])
+            Move.of_types(store, queue, types).batch([id for (id,) in rows])
 
 
 class Move:
     """The pending jobs of one type and order key move in one transaction, and only if all of them are chosen.
 
-    Otherwise a worker could start one in each queue. Without `wait`, a row that a caller's open transaction has
-    locked raises `LockedError` at once.
+    Otherwise a worker could start one in each queue. `is_chosen` takes a job's type and id. Without `wait`, a row
+    that a caller's open transaction has locked raises `LockedError` at once.
     """
 
     def __init__(
-        self, store: JobStore, queue: str, is_chosen: Callable[[int], bool], *, wait: bool = True
+        self, store: JobStore, queue: str, is_chosen: Callable[[str, int], bool], *, wait: bool = True
     ) -> None:
         self._store = store
         self._queue = queue
         self._is_chosen = is_chosen
         self._wait = wait
         self._staying = NumberSet()  # hashes of the order keys that were found not to be able to move
+
+    @classmethod
+    def of_types(cls, store: JobStore, queue: str, types: Sequence[str]) -> "Move":
+        """For a worker: a job takes with it the others of its key that have one of these types, and nothing waits."""
+        return cls(store, queue, lambda type, id: type in types, wait=False)
 
     def batch(self, ids: list[int]) -> Moved:
         """Move these, and with them the later jobs of their keys."""
@@ -71,9 +76,11 @@ class Move:
         for key, type, id in self._store.db.rows(self._store.queries("pending_of_keys", keys=sorted(keys))):
             pending[key, type].append(id)
         # Every type of a key that has a chosen job moves now, so that the order among those types holds too.
-        chosen = {group: ids for group, ids in pending.items() if any(map(self._is_chosen, ids))}
-        split = {key for (key, _), ids in chosen.items() if not all(map(self._is_chosen, ids))}
-        whole = {group: ids for group, ids in chosen.items() if group[0] not in split}
+        chosen = {
+            (k, type): sum(self._is_chosen(type, id) for id in ids) for (k, type), ids in pending.items()
+        }
+        split = {group[0] for group, ids in pending.items() if 0 < chosen[group] < len(ids)}
+        whole = {group: ids for group, ids in pending.items() if chosen[group] and group[0] not in split}
         written = self._write(source, [id for ids in whole.values() for id in ids], {key for key, _ in whole})
         for key in split | {key for (key, _), ids in whole.items() if written.isdisjoint(ids)}:
             self._staying.add(hash(OrderKey(source, key)))

@@ -7,7 +7,7 @@ from typing import cast
 
 from seqctl.db.identity import read_identity
 from seqctl.db.notifications import JOBS_CHANNEL
-from seqctl.errors import StoreError
+from seqctl.errors import StoreError, UnreachableError
 from seqctl.jobs import overruns
 from seqctl.jobs.attempt import JobAttempt, Services
 from seqctl.jobs.claims import Claims, in_order
@@ -95,7 +95,12 @@ class JobSource:
 
     def _start(self) -> Services:
         """Bring in the unrouted jobs before the first claim, or later jobs of their keys would overtake them."""
-        self._maintenance.route()
+        try:
+            self._maintenance.route()
+        except UnreachableError:
+            raise
+        except StoreError:
+            pass  # maintenance tries again and reports the refusal, and other work must go on
         self._services = Services(
             self._store.events,
             read_identity(self._store.db),

@@ -64,8 +64,8 @@ def _merge_outage(findings: list[Finding]) -> list[Finding]:
     merged = parts[0]._replace(
         text=" ".join(part.text for part in parts),
         severity="critical" if any(part.critical for part in parts) else "warning",
-        # Work may have been waiting its turn long before the workers went.
-        since=next((part.since for part in parts if part.code == "lost_worker"), parts[0].since),
+        # Work may have waited its turn long before the workers went, and a worker may have been lost long before that.
+        since=max((part.since for part in parts if part.since and part.code != "overdue"), default=None),
     )
     return [merged, *(finding for finding in findings if finding not in parts)]
 
@@ -78,6 +78,6 @@ def _dated(finding: Finding, overview: Overview) -> Finding:
     text = finding.text + "." * (not finding.text.endswith((".", "?")))
     text += f" Since {to_datetime(since):{form}} UTC ({format_age((overview.now - since) / 1000)} ago)"
     if release := overview.recent.release_before(since):
-        text += f", {format_age((since - release.at) / 1000)} after release {release.name} began."
+        text += f", {format_age((since - release.at) / 1000)} after {release._replace(again=False).describe()} began."
         return finding._replace(text=text, release=release.name)
     return finding._replace(text=f"{text}.")

@@ -59,6 +59,8 @@ class Period(NamedTuple):
             end = "is in the future" if since > now else f"is not before --until {format_time(until)}"
             raise InvalidInputError(f"--since {format_time(since)} {end}. A time with no zone is in UTC.")
         since = max(since, now - REACH[HOUR])
+        if until <= since < now:
+            raise InvalidInputError("History goes back two weeks, and --until is before that.")
         width = min(width for width, reach in REACH.items() if since >= now - reach)
         for step in (step for step in _STEPS if step % width == 0):
             period = cls(since - since % step, min(max(until, since + 1) + -until % step, now + 1), step)

@@ -156,10 +156,12 @@ class ScheduleSource:
         is_candidate = tick.row.interruptions >= POISON_CANDIDATE_FROM and (
             stays_candidate(tick.outcome) or isinstance(tick.outcome.exception, WorkerLostError)
         )
+        # A delay means that its code runs until this process has gone.
+        free_at = self._store.db.now() + int(tick.outcome.delay_ms * 1000)
         return self._store.settle(
             tick.row,
             self._own[tick.row.id],
-            timing_of(tick.handler).after(tick.row.planned_at, self._store.db.now()),
+            timing_of(tick.handler).after(tick.row.planned_at, free_at),
             outcome="failed" if not completed else "skipped" if tick.skipped else "ok",
             detail=tick.outcome.error or tick.detail,
             position=tick.position,

@@ -128,9 +128,9 @@ class ScheduleStore:
     def _write(self, name: str, tick: TickRow, **values: Any) -> bool:
         return bool(self.db.rows(self._queries(name, id=tick.schedule_id, token=tick.token, **values)))
 
-    def job_is_waiting(self, id: str) -> bool:
-        """Whether this job has yet to start."""
-        return bool(self.db.rows(self._queries("job_not_started", id=int(id))))
+    def job_is_waiting(self, id: str, queue: str | None) -> bool:
+        """Whether this job has yet to start, in the queue where the schedule's jobs now go."""
+        return bool(self.db.rows(self._queries("job_not_started", id=int(id), queue=queue)))
 
 
 def _values(own: Declaration) -> dict[str, str]:

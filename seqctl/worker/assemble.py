@@ -44,19 +44,20 @@ def assemble(client: Client, monitor: NetworkMonitor | None, options: WorkerOpti
     if selected.jobs and not monitor and settings.network:
         monitor = Probe(**settings.network)
     network = Network(monitor if selected.jobs else None, log.warn)
-    opener = Sources(client, options, resources)
-    sources = opener.open(selected, id, network)
-    allow_open_files(256 + 5 * sum(size for source in sources for size in source.slots.values()))
-    for source in sources:
-        log.count(source.handlers)
+    # Before anything is declared: a slow import would make this worker look lost until its first heartbeat.
     template = Template(partial(find_origin, app, client, options))
     resources.add_first(template.close)
     children, in_process = Children(template, state.wake_main_by, log), is_under_test(client)
     try:
         children.start_for([] if in_process else selected.jobs)
+        opener = Sources(client, options, resources)
+        sources = opener.open(selected, id, network)
     except BaseException:
         resources.close()
         raise
+    allow_open_files(256 + 5 * sum(size for source in sources for size in source.slots.values()))
+    for source in sources:
+        log.count(source.handlers)
 
     def executors(on_end: OnEnd) -> dict[str, Executor]:
         local = make_executors(loop, on_end)

@@ -12,6 +12,7 @@ from seqctl.policy import payloads
 from seqctl.policy.outcomes import Outcome, PlainError, describe
 from seqctl.policy.text import storable
 from seqctl.work.attempt import Attempt
+from seqctl.worker.children.origin import NoChildError
 from seqctl.worker.executors.base import Executor
 from seqctl.worker.executors.loop import HandlerLoop
 from seqctl.worker.executors.process import ProcessExecutor
@@ -66,8 +67,11 @@ class ExhaustedHooks:
                 attempt, hook.cause, hook.start_clock, self._end_in_child
             ).cancel
         else:
-            hook.start_clock()
-            self._pool.submit([attempt])
+            self._start_here(attempt, hook)
+
+    def _start_here(self, attempt: Attempt, hook: _Hook) -> None:
+        hook.start_clock()
+        self._pool.submit([attempt])
 
     def time_out(self, now: float) -> None:
         for attempt, hook in self.running.copy().items():
@@ -95,7 +99,9 @@ class ExhaustedHooks:
             self._end(attempt, None)
 
     def _end_in_child(self, attempt: Attempt, raised: Outcome | None, error: BaseException | None) -> None:
-        if error:
+        if isinstance(error, NoChildError) and (hook := self.running.get(attempt)):
+            self._start_here(attempt, hook)
+        elif error:
             self._end(attempt, f"on_exhausted did not finish: {describe(error)}")
         else:
             self._end(attempt, f"on_exhausted raised {raised.error}" if raised else None)

@@ -51,16 +51,15 @@ def tick_options(schedule: Schedule, action: TickAction) -> dict[str, Any]:
 
 
 def _enqueue(client: Client, job: Enqueue, tick: Tick) -> None:
-    last_id, last_queue = tick.position or (None, None)
+    last_id = tick.position
     store = ScheduleStore(client.stores.database("Schedules"))
-    # A job that was left in a former queue may never start, and must not silence the schedule.
-    if last_id and last_queue == job.queue and not tick.row.early and store.job_is_waiting(last_id):
+    if last_id and not tick.row.early and store.job_is_waiting(last_id, job.queue):
         tick.skipped, tick.detail = True, f"job {last_id} has not started"
         return
     # The dedupe key makes a repeated tick add nothing.
     options = {"queue": job.queue, "dedupe_key": f"schedule {tick.row.schedule_id} {tick.row.due_at}"}
     (id,) = client.enqueue(client.new_job(job.type, job.payload, options)).ids
-    tick.position, tick.detail = [id, job.queue], f"enqueued job {id}"
+    tick.position, tick.detail = id, f"enqueued job {id}"
 
 
 def _sweep(stores: Stores, sweep: Sweep, tick: Tick) -> None:

@@ -115,13 +115,11 @@ class Watchdog:
 
 
 def _hung_at(attempt: Attempt, entry: Abandoned) -> float:
-    if not entry.timed_out:
+    """Code whose work is still ours gets its ten timeouts, even if an outage of the store is what told it to stop."""
+    if not (entry.timed_out or entry.withheld):
         return entry.since + STUCK_AFTER_S
-    return (
-        entry.since
-        + max(HUNG_AFTER_TIMEOUTS * attempt.timeout_ms / 1000, STUCK_AFTER_S)
-        - attempt.timeout_ms / 1000
-    )
+    allowed_s = max(HUNG_AFTER_TIMEOUTS * attempt.timeout_ms / 1000, STUCK_AFTER_S)
+    return entry.since + allowed_s - entry.timed_out * attempt.timeout_ms / 1000
 
 
 def hung_advice(kind: str) -> str:

@@ -173,6 +173,14 @@ def every_job_gives_up_at_once(shop):
     return Advice("HTTP 410", lambda: shop.seqctl("jobs", "remove", "--all", "--yes"))
 
 
+@broken("failing", "critical", "the last 10 attempts failed")
+def every_job_fails_and_retention_deletes_it(shop):
+    shop.ran("charge", ["gone"] * 10, seconds=5)
+    shop.sql("delete from seqctl.jobs")
+    shop.worker()
+    return Advice(None)
+
+
 @broken("failing", "critical", "2m after release v2 began", SQL)
 def a_release_breaks_a_handler(shop):
     os.environ["SEQ_RELEASE"] = "v1"
@@ -208,7 +216,7 @@ def many_types_fail_with_few_jobs_each(shop):
     return Advice("HTTP 503")
 
 
-@broken("failing", "critical", "the last 7 attempts failed")
+@broken("failing", "critical", "attempts failed. 7 are retrying")
 def new_jobs_go_on_failing_after_a_batch(shop):
     shop.ran("charge", [*range(100), *["bad"] * 6], seconds=15)
     shop.ran("charge", ["bad"], seconds=1)

@@ -55,7 +55,6 @@ def test_a_sample_has_the_latest_failures_dated_by_when_they_failed(db_dsn, stat
         (group,) = group_by_cause(jobs.newest_failures(Scope(state=state), 2))
         assert "tonight" in group.pattern and group.first_at == jobs.now()
         assert parse_time(group.as_json()["last_at"]) // 1000 == jobs.now() // 1000
-        assert max(count.last_failed_at for count in jobs.counts()) == jobs.now()
 
 
 def test_a_prefix_that_two_causes_share_is_refused(seqctl, lite):

@@ -176,6 +176,18 @@ def test_a_job_left_by_a_former_declaration_holds_up_no_tick(app, harness, chang
     assert len(harness.jobs()) == 2
 
 
+def test_a_job_left_in_its_types_former_queue_holds_up_no_tick(app, harness):
+    app.job("report", queue="old")(lambda job: None)
+    app.schedule_job("s", "report", every_ms=1000)
+    app.stores.pause("old", None, None)
+    harness.run()
+    del app.registry.jobs["report"]
+    ran = []
+    app.job("report", queue="new")(ran.append)
+    harness.advance(1000)
+    assert len(ran) == 1
+
+
 def test_a_tick_that_keeps_killing_workers_is_a_poison_candidate_and_then_fails(app, harness):
     def poll_and_die():
         poll = source(app.stores.db).settle_and_claim([], {QUEUE: 1})

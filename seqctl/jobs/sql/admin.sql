@@ -108,7 +108,7 @@ from {restored_rows} j;
 -- name: counts report
 select queue, type, state, count(*), count(*) filter (where run_at <= (select :now)), :now - min(run_at),
        count(*) filter (where lease_until <= (select :now)), :now - min(lease_until),
-       count(*) filter (where attempts > 0 and state in ('new', 'parked', 'ready')), max(failed_at)
+       count(*) filter (where attempts > 0 and state in ('new', 'parked', 'ready'))
 from seqctl.jobs group by queue, type, state;
 
 -- name: count_ahead

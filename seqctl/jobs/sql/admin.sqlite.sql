@@ -62,24 +62,23 @@ returning id;
 -- name: counts report
 -- SQLite groups by sorting. The claim index has most jobs in order already, so only the rest are sorted.
 with retrying as materialized (
-    select queue, type, count(*) as total, max(failed_at) as last_at from seqctl_jobs indexed by seqctl_jobs_failing
+    select queue, type, count(*) as total from seqctl_jobs indexed by seqctl_jobs_failing
     where (attempts > 0 or failed_at is not null) and (state = 'failed') = 0 and state || '' = 'ready' and attempts > 0
     group by queue, type)
 select queue, type, 'ready', count(*), count(*) filter (where run_at <= :now), :now - min(run_at), 0, null,
-       coalesce((select total from retrying r where r.queue = j.queue and r.type = j.type), 0),
-       (select last_at from retrying r where r.queue = j.queue and r.type = j.type)
+       coalesce((select total from retrying r where r.queue = j.queue and r.type = j.type), 0)
 from seqctl_jobs j indexed by seqctl_jobs_ready where state = 'ready' group by queue, type
 union all
 select queue, type, state, count(*), count(*) filter (where run_at <= :now), :now - min(run_at),
        count(*) filter (where lease_until <= :now), :now - min(lease_until),
-       count(*) filter (where attempts > 0 and state in ('new', 'parked')), max(failed_at)
+       count(*) filter (where attempts > 0 and state in ('new', 'parked'))
 from (
-    select queue, type, state, run_at, lease_until, attempts, failed_at from seqctl_jobs indexed by seqctl_jobs_active
+    select queue, type, state, run_at, lease_until, attempts from seqctl_jobs indexed by seqctl_jobs_active
     where state = 'active'
     union all
-    select queue, type, state, run_at, lease_until, attempts, failed_at from seqctl_jobs indexed by seqctl_jobs_waiting_for_key
+    select queue, type, state, run_at, lease_until, attempts from seqctl_jobs indexed by seqctl_jobs_waiting_for_key
     where state in ('new', 'parked')
     union all
-    select queue, type, state, run_at, lease_until, attempts, failed_at from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
+    select queue, type, state, run_at, lease_until, attempts from seqctl_jobs indexed by seqctl_jobs_failed_or_detached
     where state = 'failed' or state = 'detached'
 ) group by queue, type, state;

@@ -11,7 +11,7 @@ from seqctl.monitor.overview import Overview, QueueRow
 from seqctl.monitor.recent import Attempts
 from seqctl.policy.causes import cause_of
 from seqctl.policy.text import headline, plural
-from seqctl.worker.history.counts import Run, Series
+from seqctl.worker.history.counts import Counts, Run, Series
 
 FEWEST_ITEMS = 5  # fewer may be bad payloads or bad luck
 _FEWEST_WHEN_QUIET = 3
@@ -22,6 +22,7 @@ _BATCH_END_US = 10_000_000
 FAILING_SHARE = 0.6  # above a half, which is the share when everything succeeds at its second attempt
 _FEWEST_WITHOUT_HISTORY = 10
 _GAVE_UP_LATELY_MS = 3_600_000
+_JUST_NOW_MS = 60_000
 _RECOVERED_AFTER_US = 10_000_000  # of successes alone
 _MOST_FINDINGS = 3
 _ERROR_CHARS = 120
@@ -87,14 +88,18 @@ def _handlers(overview: Overview, causes: Causes) -> list[_Handler]:
         else:
             handler.depth += count.total
             handler.retrying += count.retrying
+    for kind, queue, name in overview.recent.attempts:  # retention may have deleted every job that failed
+        if kind == "jobs" and (queue, kind) in rows:
+            of(rows[queue, kind], name)
     return sorted(found.values(), key=lambda handler: (-handler.retrying, -handler.gave_up))
 
 
 def _is_unresolved(handler: _Handler, overview: Overview) -> bool:
-    """Whether its failures still matter: some are retrying, or the last attempt failed within the hour."""
+    """Whether its failures still matter: some are retrying, or the last attempt failed lately."""
     run = handler.attempts.run if handler.attempts else Run()
-    lately = (run.last_failure_at or 0) > overview.ago(_GAVE_UP_LATELY_MS)
-    return bool(handler.retrying or (lately and run.streak and (handler.depth or handler.gave_up)))
+    has_work = handler.depth or handler.gave_up
+    lately = (run.last_failure_at or 0) > overview.ago(_GAVE_UP_LATELY_MS if has_work else _JUST_NOW_MS)
+    return bool(handler.retrying or (lately and run.streak and (has_work or overview.is_served(handler.row))))
 
 
 def _is_failing(handler: _Handler, overview: Overview) -> bool:
@@ -107,8 +112,9 @@ def _failing_together(handlers: Sequence[_Handler], overview: Overview) -> set[_
     """The types of each queue in which enough items have failed since its last success, though each type had few."""
     by_queue = defaultdict(list)
     for handler in handlers:
-        if handler.attempts and handler.attempts.run.first_streak and _is_unresolved(handler, overview):
-            by_queue[handler.row.key].append((handler, handler.attempts.run))
+        attempts = handler.attempts if _is_unresolved(handler, overview) else None
+        if attempts and attempts.run.first_streak and not _is_end_of_batch(attempts):
+            by_queue[handler.row.key].append((handler, attempts.run))
     found: set[_Handler] = set()
     for key, types in by_queue.items():
         succeeded_at = max(run.last_success_at or 0 for run in overview.runs(key))
@@ -176,7 +182,7 @@ def _failing(handlers: Sequence[_Handler]) -> Finding:
     elif all(a.run.streak >= min(FEWEST_ITEMS, a.last_day.failures or 1) for a in known):
         evidence = f"the last {sum(attempts.run.streak for attempts in known):,} attempts failed"
     else:
-        counts = [a.last_minute if a.last_minute.failures >= FEWEST_ITEMS else a.last_day for a in known]
+        counts = list(map(_telling_span, known))
         failures, total = sum(c.failures for c in counts), sum(c.attempts for c in counts)
         evidence = f"{failures:,} of the last {total:,} attempts failed"
     text = f"{listed(h.label for h in handlers)} {'is' if len(handlers) == 1 else 'are'} failing: {evidence}."
@@ -190,6 +196,11 @@ def _failing(handlers: Sequence[_Handler]) -> Finding:
         min(filter(None, (handler.since for handler in handlers)), default=None),
         _queues(handlers),
     )
+
+
+def _telling_span(attempts: Attempts) -> Counts:
+    spans = (attempts.last_minute, attempts.last_5m, attempts.last_hour)
+    return next((counts for counts in spans if counts.failures >= FEWEST_ITEMS), attempts.last_day)
 
 
 def _left(handlers: Sequence[_Handler]) -> str:

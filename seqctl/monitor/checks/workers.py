@@ -54,7 +54,8 @@ def _by_error(
 def _depends_on(overview: Overview, row: QueueRow, failing: Sequence[WorkerRecord]) -> bool:
     """Whether work is ready that only these workers would take."""
     theirs = any(worker.handles(row.kind, row.queue) for worker in failing)
-    return bool(theirs and row.ready and not row.pause and not overview.is_served(row))
+    by_type = any(w.handles("jobs", c.queue, c.type) for c in overview.orphans(row) for w in failing)
+    return bool(row.ready and not row.pause and (by_type or (theirs and overview.is_served(row) is False)))
 
 
 def _lost(overview: Overview) -> Iterator[Finding]:

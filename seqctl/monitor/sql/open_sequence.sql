@@ -23,7 +23,9 @@ select (select count(*) from newest),
        count(*) filter (where state = 'retrying'),
        count(*) filter (where state <> 'done' and age < :recent_s),
        count(*) filter (where state = 'done' and age < :recent_s),
-       max(age) filter (where state <> 'done'),
+       -- The first failure since the last success, or else the first of all.
+       coalesce(max(age) filter (where state <> 'done' and age < (select min(age) from outcomes where state = 'done')),
+                max(age) filter (where state <> 'done')),
        mode() within group (order by left(error, 500)) filter (where state <> 'done')
 from outcomes where state = 'retrying' or (state is not null and coalesce(age, 0) < :window_s)
 

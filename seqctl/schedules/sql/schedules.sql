@@ -74,5 +74,9 @@ where id = :id and claims = :token
 returning id;
 
 -- name: job_not_started
-select id from seqctl.jobs where id = :id and state in ('new', 'parked', 'ready') and attempts = 0
-                             and (expires_at is null or expires_at > :now);
+-- Unless it is in :queue, a job counts only in its type's present queue. One left in a former queue may never start.
+select id from seqctl.jobs j
+where id = :id and state in ('new', 'parked', 'ready') and attempts = 0 and (expires_at is null or expires_at > :now)
+  and case when cast(:queue as text) is not null then queue = cast(:queue as text)
+           else queue in (select t.queue from seqctl.types t where t.type = j.type)
+                or not exists (select 1 from seqctl.types t where t.type = j.type) end;

@@ -6,8 +6,8 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from seqctl import App, InvalidInputError
-from seqctl.jobs.moving import move_jobs
+from seqctl import App, InvalidInputError, StoreError
+from seqctl.jobs.moving import Move, move_jobs
 from seqctl.monitor.checks import deploys
 from seqctl.monitor.overview import read_overview
 from seqctl.policy.rate import RateLimit
@@ -92,6 +92,33 @@ def test_looking_up_a_queue_stays_inside_the_callers_transaction(app, dsn, harne
 def test_a_producer_may_enqueue_the_type_of_another_app(harness, worker, producer):
     billing = worker(t={"queue": "bills"}, app_name="billing")
     assert [producer("web").enqueue("t")] == ids(billing.claim(queue="bills"))
+
+
+def test_routing_takes_only_the_types_that_belong_in_a_queue_and_keeps_their_order(app, harness, worker):
+    jobs = [app.enqueue(type, order_key="user") for type in ("mail", "sms", "resize", "mail")]
+    one = worker(mail={"queue": "out"}, sms={"queue": "out"}, resize={"queue": "images"})
+    assert ids(one.claim(queue="out") + one.claim(queue="images")) == [jobs[0], jobs[2]]
+    assert list(where(harness).values()) == ["out", "out", "images", "out"]
+
+
+def test_a_store_that_refuses_to_route_stops_no_other_work(app, harness, worker, monkeypatch):
+    def refuse(move, ids):
+        raise StoreError("a trigger says no")
+
+    monkeypatch.setattr(Move, "batch", refuse)
+    app.enqueue("t")
+    id = app.enqueue("t", queue="mail")
+    poll = worker(t={"queue": "mail"}).source.settle_and_claim([], {"mail": 5})
+    assert [attempt.row.id for attempt in poll.claimed] == [id]
+
+
+def test_a_killed_worker_does_not_bring_its_queue_back(app, harness, worker):
+    worker(t={"queue": "one"}).beat()
+    second = worker(t={"queue": "two"})
+    pass_time(harness, 12, second)
+    second.leave()
+    worker(t={"queue": "three"})
+    assert in_force(app).queue == "three"
 
 
 def test_a_second_app_leaves_the_unrouted_jobs_that_the_first_runs_where_they_are(app, harness, worker):

@@ -13,7 +13,7 @@ create table seqctl.declarations (
 alter table seqctl.types
     add column app text not null default 'default',
     add column former_app text not null default 'default',  -- the name that its app had before
-    add column queues text not null default '[]',  -- JSON: every queue that it has been declared in, in that order
+    add column queues text not null default '[]',  -- JSON: every queue that it has been declared in; unrouted jobs go to the first
     add column is_first integer not null default 1,  -- no other app had declared this type before
     add column by_flags integer not null default 0,  -- its queue is from `worker --type T -q Q`, and not from an app
     add column receipts integer not null default 1,
