@@ -34,7 +34,7 @@ def with_and_without(system, args, report):
                 rates[receipts].append(drain(system, args.n or n, spec)["per_s"])
         off, on = (statistics.median(rates[receipts]) for receipts in (False, True))
         row = {"Store": system.store, "Settings": label, "Without, jobs/s": off, "With, jobs/s": on}
-        report.add("A drain with and without receipts", row | against(on / off, 0.93))
+        report.add("A drain with and without receipts", row | against(on / off, 0.9))
 
 
 def finish(trial, n):

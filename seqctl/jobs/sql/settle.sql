@@ -9,15 +9,14 @@
 with gone as (
     delete from seqctl.jobs
     where id = any(:ids) and claims = (:tokens::jsonb ->> id::text)::bigint and (select {notify_if_awaited})
-    returning id, queue, type, worker_id, {failures} as failures, created_at, {last_start} as started_at,
-              (select :now) as at
+    returning id, queue, type, worker_id, {failures} as failures, created_at, {last_start} as started_at
 )
 insert into seqctl.receipts (number, block, finished_at, outcome, queue, worker_id, process,
                              types, ids, failures, created_ago, started_ago)
-select max(nextval('seqctl.receipt_numbers')), id / 64, at, :outcome::text, queue, worker_id, :process::text,
+select max(nextval('seqctl.receipt_numbers')), id / 64, (select :now), :outcome::text, queue, worker_id, :process::text,
        coalesce(array_agg(type) filter (where :type::text is null), array[:type::text]),
-       array_agg(id), array_agg(failures), array_agg(at - created_at), array_agg(at - started_at)
-from gone group by id / 64, queue, worker_id, at
+       array_agg(id), array_agg(failures), array_agg((select :now) - created_at), array_agg((select :now) - started_at)
+from gone group by id / 64, queue, worker_id
 returning array_to_string(ids, ',');
 
 -- name: write_receipts
