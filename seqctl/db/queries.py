@@ -2,8 +2,8 @@
 
 A package keeps its SQL in `sql/TOPIC.sql`, written for Postgres. Where SQLite needs a statement of its own,
 `sql/TOPIC.sqlite.sql` has one of the same name; an empty one is skipped. A statement starts with `-- name: NAME`,
-followed by `report` if it may scan a table. Parameters are `:name`, as in psql. Times are microseconds since the
-epoch.
+followed by `report` if it may scan a large table. A report may take minutes before its connection counts as dead, so
+a worker must not depend on one. Parameters are `:name`, as in psql. Times are microseconds since the epoch.
 
 These are all the substitutions:
 

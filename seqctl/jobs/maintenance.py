@@ -29,6 +29,10 @@ _SELDOM_S = 5
 _KEYS_PER_RUN = 2000
 
 
+def _unrouted(store: JobStore, type: str, app: str, after: int, limit: int) -> Rows:
+    return store.db.rows(store.queries("unrouted_jobs", type=type, app=app, after=after, limit=limit))
+
+
 class JobMaintenance:
     """`store` has connections of its own. `queues` gives the settings of each queue that the worker serves."""
 
@@ -53,7 +57,7 @@ class JobMaintenance:
             MaintenanceTask("expiry", self.expire, _OFTEN_S),
             # Nobody can renew a lease while the store is away, so afterwards they get a whole lease to do it.
             MaintenanceTask("recovery", self.recover, _OFTEN_S, wait_after_outage_s=lease_ms / 1000),
-            MaintenanceTask("routing", self.route, _SELDOM_S),
+            MaintenanceTask("routing", partial(self.route, self._store), _SELDOM_S),
             MaintenanceTask("order keys", self.free_stranded_keys, _SELDOM_S),
             MaintenanceTask("retention", self.drop_old_failures, _SELDOM_S, frees_work=False),
             ReceiptRetention(self._store.db).task(),
@@ -100,9 +104,12 @@ class JobMaintenance:
             self._warn("recovered", f"took back {recovered.total():,} of a lost worker's jobs{of_those}")
         return recover_failed_overruns(store) or bool(recovered)
 
-    def route(self) -> bool:
-        """Bring in the jobs that were enqueued before any worker had declared their type, and so have no queue yet."""
-        store, moved = self._store, 0
+    def route(self, store: JobStore) -> bool:
+        """Bring in the jobs that were enqueued before any worker had declared their type, and so have no queue yet.
+
+        The poller calls this too, with its own store, so that it never waits for the connection of maintenance.
+        """
+        moved = 0
         # A producer that has no name cannot say whose job it is, so it goes to the first app with that type.
         queues = {
             (record.type, app): record.queues[0]
@@ -117,21 +124,17 @@ class JobMaintenance:
             move = Move.of_types(
                 store, queue, [t for (t, of), q in queues.items() if (of, q) == (app, queue)]
             )
-            for page in in_pages(partial(self._unrouted, type, app)):
+            for page in in_pages(partial(_unrouted, store, type, app)):
                 # A caller's open transaction may have one of their dedupe keys. The next pass then tries again.
                 with suppress(LockedError):
                     moved += move.batch([id for (id,) in page]).moved
         return bool(moved)
 
-    def keep_keys_together(self, new_keyed: Mapping[str, Collection[int]]) -> None:
-        """Call it before these jobs, which are by queue, are admitted."""
+    def keep_keys_together(self, store: JobStore, new_keyed: Mapping[str, Collection[int]]) -> None:
+        """For the poller, with its own store, before it admits these jobs, which are by queue."""
         for (queue, other), types in self._types.changing.items():
             if queue in new_keyed:
-                join_their_keys(self._store, list(new_keyed[queue]), types, other)
-
-    def _unrouted(self, type: str, app: str, after: int, limit: int) -> Rows:
-        page = self._store.queries("unrouted_jobs", type=type, app=app, after=after, limit=limit)
-        return self._store.db.rows(page)
+                join_their_keys(store, list(new_keyed[queue]), types, other)
 
     def free_stranded_keys(self) -> bool:
         """Elect a holder for keys whose own was deleted by hand. Each run goes on from where the last one stopped."""

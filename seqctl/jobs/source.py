@@ -96,7 +96,7 @@ class JobSource:
     def _start(self) -> Services:
         """Bring in the unrouted jobs before the first claim, or later jobs of their keys would overtake them."""
         try:
-            self._maintenance.route()
+            self._maintenance.route(self._store)
         except UnreachableError:
             raise
         except StoreError:
@@ -123,7 +123,7 @@ class JobSource:
         self._planner.scanned(scan, began)
         # Elect the holders of new keys before the next claim is planned, or later jobs would overtake them.
         if scan.new_keyed:
-            self._maintenance.keep_keys_together(scan.new_keyed)
+            self._maintenance.keep_keys_together(self._store, scan.new_keyed)
             self._planner.elected(self._store.admit(scan.new_keyed))
 
     def _claim_within_limits(self, claims: Sequence[Claim], *, just_settled: bool) -> list[list[JobRow]]:

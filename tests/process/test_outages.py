@@ -12,7 +12,9 @@ import redis
 
 from seqctl import App, StoreError
 from seqctl.cli.main import run
+from seqctl.db.postgres import Postgres
 from seqctl.records import Scope
+from seqctl.worker.log import Log
 from tests.process.rig import EMBEDDED, every_server, on_stores
 from tests.support.servers.base import HOST, reserve_port
 from tests.support.waiting import wait_for
@@ -57,6 +59,25 @@ def test_connections_that_have_gone_silent_are_replaced(rig, proxy):
     proxy.half_open()
     works(rig, "after")
     assert worker.alive
+
+
+def test_a_worker_runs_no_statement_that_would_wait_minutes_on_a_silent_connection(postgres_dsn, monkeypatch):
+    app, send, patient = App(postgres_dsn, name="shop"), Postgres._send, set()
+    app.job("t", queue="q")(lambda job: None)
+    app.consumer("m")(lambda message: None)
+    app.schedule_job("s", "t", every_ms=60_000)
+    app.stores.prepare()
+    app.send("m")
+
+    def noting(db, pipeline, statements, **how):
+        patient.update(query.name for query, _ in statements if query.report)
+        return send(db, pipeline, statements, **how)
+
+    monkeypatch.setenv("SEQ_RELEASE", "v1")
+    monkeypatch.setattr(Postgres, "_send", noting)
+    app.run(burst=True, log=Log())
+    app.close()
+    assert patient == set()
 
 
 @on_stores("jobs-postgres-private", "messages-postgres-private", "messages-redis-private")

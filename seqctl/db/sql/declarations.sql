@@ -16,10 +16,10 @@ where declared_at < :now - :after and worker_id not in (select id from seqctl.wo
 -- name: rename_app
 update seqctl.declarations set app = :app where kind = :kind and name = :name and app = :former;
 
--- name: heartbeats report
+-- name: heartbeats
 select id, heartbeat_at, draining from seqctl.workers;
 
--- name: live_declarations report
+-- name: live_declarations
 select d.app, d.name, d.body, d.worker_id, d.declared_at, coalesce(w.draining, 0)
 from seqctl.declarations d left join seqctl.workers w on w.id = d.worker_id
 where d.kind = :kind and (coalesce(w.heartbeat_at, d.declared_at) >= :heard_since or d.worker_id = :worker)

@@ -1,6 +1,6 @@
 -- What is in force for each job type of each app. jobs/deploys.py decides it.
 
--- name: types report
+-- name: types
 select type, app, queue, concurrency, rate_max, rate_per_ms, backoff, receipts, keep_result_ms, queues, is_first,
        by_flags, revision, former_app
 from seqctl.types order by type, app;

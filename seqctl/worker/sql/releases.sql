@@ -5,7 +5,7 @@ insert into seqctl.history_writers (worker_id, written_at, app, release) values 
 on conflict (worker_id) do update set app = excluded.app, release = excluded.release
 returning written_at;
 
--- name: latest_release report
+-- name: latest_release
 select r.number, r.name, r.at,
        exists (select 1 from seqctl.workers w join seqctl.history_writers h on h.worker_id = w.id
                where w.heartbeat_at >= :now - :lost_after and w.draining = 0 and h.app = r.app and h.release = r.name),

@@ -13,6 +13,6 @@ update seqctl.stack_requests set answer = :answer where worker_id = :worker and 
 -- name: stack_answers report
 select worker_id, answer from seqctl.stack_requests where id = :id and answer is not null;
 
--- name: drop_stack_requests report
+-- name: drop_stack_requests
 -- Also those of a command that was killed.
 delete from seqctl.stack_requests where id = :id or asked_at < :now - :age;
