@@ -5,6 +5,11 @@ from collections import Counter
 
 import pytest
 
+from seqctl.policy.backoff import Backoff
+from seqctl.work.attempt import Attempt
+from seqctl.work.handler import JOBS, Handler
+from seqctl.work.row import WorkRow
+from seqctl.worker.log import Log
 from tests.process.rig import Rig, both_kinds, on_stores
 from tests.support.servers import Postgres, Redis
 
@@ -62,3 +67,22 @@ def test_a_drain_that_did_work_still_names_what_it_left_in_its_queue(rig):
     rig.put("done")
     rig.put("left", to="unhandled")
     assert "1 job in default (unhandled)" in rig.drain().logged("waiting")[0]["message"]
+
+
+def test_a_large_batch_is_counted_as_its_attempts_would_be_one_by_one():
+    handler = Handler(JOBS, "t", "q", print, "thread", Backoff(), 1000, 1000)
+    attempts = [
+        Attempt(row=WorkRow(str(n), "q", 1, b"", 1), handler=handler, started_at=1, duration_s=n * n / 1000)
+        for n in range(1, 400)
+    ]
+    together, singly = Log(), Log()
+    for log, batches in ((together, [attempts]), (singly, [[attempt] for attempt in attempts])):
+        log.count([handler])
+        for batch in batches:
+            log.settled(batch)
+    one, other = together.tallies[handler], singly.tallies[handler]
+    assert (one.outcomes, one.durations) == (other.outcomes, other.durations)
+    assert one.total_s == pytest.approx(other.total_s)
+    (counts, [sample]), (expected, [expected_sample]) = together.meter.take(), singly.meter.take()
+    assert counts == expected
+    assert [ended.id for ended in sample.ended] == [ended.id for ended in expected_sample.ended]

@@ -93,6 +93,16 @@ class Meter:
             if self._uncounted > _MOST_UNCOUNTED * len(by_handler):
                 self._count_successes()
 
+    def add_successes(self, attempts: Sequence[Attempt], durations_s: Sequence[float]) -> None:
+        """A quicker `add`, for attempts of one handler that all completed."""
+        with self._lock:
+            notes = self._notes[attempts[0].handler]
+            sampled = attempts[: max(0, self._room, _LEAST_SUCCESSES - len(notes.succeeded))]
+            notes.succeeded += map(_note, sampled)
+            self._room -= len(sampled)
+            notes.uncounted += durations_s
+            notes.count_successes()
+
     def _count_successes(self) -> None:
         for notes in self._notes.values():
             notes.count_successes()
