@@ -28,6 +28,7 @@ _ELSEWHERE = {"help": "--help", "workers": "queues workers", "stats": "queues st
 
 Command = Callable[..., Any]
 AppFlag = Annotated[str | None, typer.Option(metavar="A", help="Your App, as module:attribute (SEQ_APP).")]
+OfAppFlag = Annotated[str | None, typer.Option(metavar="APP", help="The app's name, if several have one.")]
 ConcurrencyFlag = Annotated[
     int | None, typer.Option(metavar="N", help="Handlers at once, per queue (SEQ_CONCURRENCY).")
 ]

@@ -83,9 +83,7 @@ def run(name: Annotated[str, typer.Argument(metavar="NAME")], app: flags.AppFlag
 @flags.command(commands)
 def remove(
     name: Annotated[str, typer.Argument(metavar="NAME")],
-    of: Annotated[
-        str | None, typer.Option(metavar="APP", help="The app's name, if several have one.")
-    ] = None,
+    of: flags.OfAppFlag = None,
 ) -> None:
     """Forget a schedule that no live worker declares.
 

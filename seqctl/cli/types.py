@@ -46,9 +46,7 @@ def list_() -> None:
 @flags.command(commands)
 def remove(
     name: Annotated[str, typer.Argument(metavar="TYPE")],
-    of: Annotated[
-        str | None, typer.Option(metavar="APP", help="The app's name, if several have one.")
-    ] = None,
+    of: flags.OfAppFlag = None,
 ) -> None:
     """Forget the queue and limits of a type that no live worker declares.
 

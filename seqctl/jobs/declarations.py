@@ -42,7 +42,6 @@ class Declarer(NamedTuple):
 
     worker: str
     says: Declaration
-    stopping: bool
 
 
 class TypeRecord(NamedTuple):
@@ -89,7 +88,7 @@ def declarers(declared: Sequence[Declared]) -> dict[tuple[str, str], list[Declar
     decoded = {body: msgspec.json.decode(body, type=Declaration) for body in {each.body for each in declared}}
     found: dict[tuple[str, str], list[Declarer]] = {}
     for each in declared:
-        declarer = Declarer(each.worker, decoded[each.body], bool(each.stopping))
+        declarer = Declarer(each.worker, decoded[each.body])
         found.setdefault((each.name, each.app), []).append(declarer)
     return found
 

@@ -139,7 +139,7 @@ class WorkerTypes:
             else:
                 app = app_of(records[type], self._app.name, says)
             first = TypeRecord(type, app, says.queue, queues=(says.queue,), by_flags=True)
-            record = decide(first, [Declarer(self._worker, says, False)], bool)
+            record = decide(first, [Declarer(self._worker, says)], bool)
             statements.append(store.types.statement("add_type", record))
             bodies[app, type] = msgspec.json.encode(says).decode()
         store.db.run(*statements, *self._declarations.declare(bodies))

@@ -42,9 +42,7 @@ class QueueRow:
     failures: int = 0  # among those
     unseen_workers: bool = False  # whether workers that keep no record may take from it
     growing: bool = False  # only a live view can tell
-    moving: bool = (
-        False  # whether its backlog was seen to move; only one that looks stuck is watched for that
-    )
+    moving: bool = False  # its backlog was seen to move; only one that looks stuck is watched for that
 
     @property
     def key(self) -> tuple[str, str]:
@@ -94,6 +92,7 @@ class Overview:
     workers: list[WorkerRecord] | None = None  # None when the store keeps no record of them
     schedules: list[ScheduleRecord] = field(default_factory=list)
     job_locks: dict[str, int | None] | None = None  # open-sequence's scheduler, where it is installed
+    open_sequence: OpenSequence | None = None  # its tables, where it is installed
     switches: Switches = field(default_factory=lambda: Switches(False, {}, []))
     unseen: list[str] = field(default_factory=list)  # what it leaves out, and why
     types: list[TypeStatus] = field(default_factory=list)  # those that any worker has had a handler for
@@ -181,7 +180,7 @@ def read_overview(
         overview.recent, overview.bursts = read_recent(db), WorkerRegistry(db).bursts()
         overview.types = read_types(stores, overview.workers)
     if db and layout.job_locks:
-        engine = OpenSequence(db)
+        engine = overview.open_sequence = OpenSequence(db)
         overview.job_locks = engine.last_runs
         overview.switches = Switches(engine.paused, engine.flags, engine.disabled_channels)
     rows = {row.key: row for row in _job_rows(overview.job_counts)}

@@ -101,6 +101,6 @@ def read_types(stores: Stores, workers: Sequence[WorkerRecord] | None = None) ->
 def _versions(declarers: Sequence[Declarer], workers: Mapping[str, WorkerRecord]) -> list[Version]:
     """A worker that has its handler from flags declares nothing of its own beside one that has the app's code."""
     alike: dict[tuple[str, int | None, RateLimit | None], list[WorkerRecord]] = {}
-    for worker, says, _ in [each for each in declarers if not each.says.by_flags] or declarers:
+    for worker, says in [each for each in declarers if not each.says.by_flags] or declarers:
         alike.setdefault((says.queue, says.concurrency, says.rate), []).append(workers[worker])
     return [Version(*declared, of_version) for declared, of_version in alike.items()]

@@ -1,31 +1,17 @@
 import json
-import threading
-from contextlib import contextmanager
 
 import pytest
 
 from seqctl import Rate
 from seqctl.admin import changes
 from seqctl.records import Scope
-from seqctl.worker.log import Log
 from tests.conformance.jobs.stepping import sql
 from tests.support.waiting import wait_for
+from tests.support.workers import working
 
 
 def why(seqctl, id):
     return {reason["reason"]: reason for reason in seqctl("jobs", "why", id, "--json").json["reasons"]}
-
-
-@contextmanager
-def working(app):
-    worker = app.worker(log=Log(), grace_ms=0)
-    thread = threading.Thread(target=worker.run)
-    thread.start()
-    try:
-        yield
-    finally:
-        worker.stop()
-        thread.join()
 
 
 def test_add_takes_every_option(seqctl, db_app):

@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -14,6 +13,7 @@ from seqctl import App, InvalidInputError, NonRetryableError, NotFoundError
 from seqctl.jobs import waiters
 from seqctl.worker.log import Log
 from tests.support.waiting import wait_for
+from tests.support.workers import working
 
 
 @pytest.fixture(params=["postgres", "pgbouncer", "sqlite"])
@@ -35,18 +35,6 @@ def polls(monkeypatch):
 
     monkeypatch.setattr(waiters._Watcher, "_poll", noted)
     return seen
-
-
-@contextmanager
-def working(app):
-    worker = app.worker(log=Log(), grace_ms=0)
-    thread = threading.Thread(target=worker.run)
-    thread.start()
-    try:
-        yield
-    finally:
-        worker.stop()
-        thread.join()
 
 
 def test_it_returns_a_result_or_a_failure_and_raises_otherwise(app):

@@ -1,15 +1,17 @@
-"""A real `seqctl worker` process, with its output in a file."""
+"""Real workers: a `seqctl worker` process with its output in a file, or one in a thread."""
 
 import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from seqctl.worker.log import Log
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,6 +22,19 @@ def is_running(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
+
+
+@contextmanager
+def working(app):
+    """A worker for this app, in a thread of this process."""
+    worker = app.worker(log=Log(), grace_ms=0)
+    thread = threading.Thread(target=worker.run)
+    thread.start()
+    try:
+        yield
+    finally:
+        worker.stop()
+        thread.join()
 
 
 class WorkerProcess:

@@ -33,9 +33,9 @@ _DELIVERIES_WINDOW_S = 3 * 86_400
 def findings(stores: Stores, overview: Overview) -> Iterator[Finding]:
     if stores.awaits_open_sequence():
         yield Finding("open_sequence_absent", AWAITED, "oseq migrate")
-    if not (stores.db and stores.layout().job_locks):
+    engine, now = overview.open_sequence, overview.now
+    if engine is None:
         return
-    engine, now = OpenSequence(stores.db), overview.now
     yield from scheduler_findings(engine.last_runs, now)
     yield from _switches(engine)
     yield from _runs(engine.failures("runs", now, window_s=_RUNS_WINDOW_S, recent_s=_RECENT_S))
